@@ -1,0 +1,66 @@
+"""The message for a forward pass that failed: what worked, what did not, and the likely fix."""
+
+from __future__ import annotations
+
+from summarize.analysis.fixes import likely_fix, source_name
+from summarize.failure import Failure
+from summarize.graph import Graph, Node
+from summarize.render.cells import shapes_text
+from summarize.render.text import printable
+from summarize.units import shape_text
+
+_LAST_ROWS = 3
+_MOST_OPERANDS = 5
+
+
+def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
+    module = next(module for module in graph.modules if module.path == failure.module)
+    place = f"`{module.path}` ({module.type})" if module.path else module.type
+    said = " ".join(str(failure.error).split())
+    said = said if len(said) <= 300 else f"{said[:300]}..."
+    if failure.ours:
+        lines = [f"summarize cannot follow {place}: {said}.", _way_round(failure, has_data)]
+    else:
+        step = f"{failure.function} in {place}" if failure.function else place
+        fix = likely_fix(failure, graph)
+        lines = [f"{step} failed: {fix or said}"]
+        if not (failure.certain or graph.executed or fix):
+            lines.append(
+                "It ran on shape-only tensors, so the fault may be ours. Real weights and execute=True would tell."
+            )
+    worked = [node for node in graph.nodes if not node.bookkeeping][-_LAST_ROWS:]
+    lines += _section("Last steps", _rows(worked))
+    lines += _section("Failed at", [failure.location] if failure.location else [])
+    operands = [
+        f"{shape_text(operand.shape)} {operand.info.dtype}, "
+        + (
+            "a parameter"
+            if operand.is_weight
+            else f"from `{origin}`"
+            if (origin := source_name(operand.source, graph))
+            else "a constant"
+        )
+        for operand in failure.operands()[:_MOST_OPERANDS]
+    ]
+    lines += _section("Operands", operands)
+    if not failure.ours and fix:
+        lines += _section(type(failure.error).__name__, [said])
+    return "\n".join(map(printable, lines))
+
+
+def _way_round(failure: Failure, has_data: bool) -> str:
+    if failure.is_endless:
+        return "That is far beyond real models, so this looks like an endless loop or recursion."
+    if has_data:
+        return "This needs real kernels: leave out execute=False."
+    return "This needs real kernels, and so real weights rather than ones on the meta device."
+
+
+def _rows(nodes: list[Node]) -> list[str]:
+    names = [node.name if node.kind == "op" else f"{node.name} {node.type}" for node in nodes]
+    width = max(map(len, names), default=0)
+    return [f"{name:<{width}}  {shapes_text(node.outputs, 2)}" for name, node in zip(names, nodes)]
+
+
+def _section(label: str, lines: list[str]) -> list[str]:
+    return [f"  {'' if at else label:<13} {line}" for at, line in enumerate(lines)]

@@ -1,0 +1,260 @@
+"""Likely fixes, derived from the operands of the step that failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any
+
+from summarize.failure import Failure, Operand
+from summarize.graph import Graph, Node
+from summarize.units import shape_text
+
+_ELEMENTWISE = {"add", "sub", "mul", "div", "where", "maximum", "minimum", "masked_fill", "pow"}
+_ELEMENTWISE |= {"mse_loss", "l1_loss", "and", "or", "eq", "lerp"}
+
+
+def likely_fix(failure: Failure, graph: Graph) -> str | None:
+    name = failure.function
+    checks: list[Callable[[Failure, Graph], str | None]] = [_arguments]
+    if failure.operands():
+        checks += [check for pattern, check in _CHECKS if re.fullmatch(pattern, name)]
+    return next(filter(None, (check(failure, graph) for check in checks)), None)
+
+
+def source_name(source: str | None, graph: Graph) -> str | None:
+    """The nearest step that a reader knows, looking past views and casts."""
+    for node in _upstream(source, graph, first_only=True):
+        if not node.bookkeeping or not node.sources:
+            return node.name
+    return None
+
+
+def _upstream(source: str | None, graph: Graph, *, first_only: bool = False) -> Iterator[Node]:
+    """A node and its ancestors, latest first."""
+    wanted = {source}
+    for node in reversed(graph.nodes):
+        if node.name in wanted:
+            wanted.update(node.sources[:1] if first_only else node.sources)
+            yield node
+
+
+def _named(operand: Operand, graph: Graph) -> str:
+    name = source_name(operand.source, graph)
+    return f"`{name}`" if name else "a parameter" if operand.is_weight else "a constant"
+
+
+def _argument(failure: Failure, position: int, name: str, default: Any = None) -> Any:
+    return (
+        failure.args[position]
+        if position < len(failure.args)
+        else failure.kwargs.get(name, default)
+    )
+
+
+def _arguments(failure: Failure, graph: Graph) -> str | None:
+    if not isinstance(failure.error, TypeError) or failure.module or failure.location:
+        return None
+    said = str(failure.error)
+    if found := re.search(r"missing \d+ required .*arguments?: (.*)", said):
+        names = re.findall(r"'(\w+)'", found[1])
+        return (
+            f"`forward` also needs {', '.join(f'`{name}`' for name in names)}. Give a shape for each "
+            f"tensor, as in input_size=[shape, shape], and the rest in input_kwargs={{'{names[0]}': ...}}."
+        )
+    if "positional argument" in said:
+        return "`forward` takes fewer inputs. A list or tuple is spread over its arguments; to pass it whole, write input_data=[value]."
+    if found := re.search(r"unexpected keyword argument '(.*?)'", said):
+        return f"`forward` has no argument `{found[1]}`. A dict names its arguments; to pass it whole, write input_data=[value]."
+    return None
+
+
+def _linear(failure: Failure, graph: Graph) -> str | None:
+    x, weight, *_ = failure.operands()
+    if not x.shape or x.shape[-1] == weight.shape[-1]:
+        return None
+    wanted, features = weight.shape[-1], x.shape[-1]
+    for node in _upstream(x.source, graph, first_only=True):
+        before = node.inputs[0].shape[1:] if node.inputs else ()
+        if len(before) > 1 and prod(before) == features and len(x.shape) == 2:
+            return (
+                f"`in_features` is {wanted}, but the input has {features} = {shape_text(before)} features. "
+                f"Set it to {features}, or change the input's size."
+            )
+        if not node.outputs or node.outputs[0].shape != x.shape or node.macs:
+            break
+    advice = f"Set it to {features}."
+    if len(x.shape) > 2 and prod(x.shape[1:]) == wanted:
+        advice = f"Flatten the input first: {shape_text(x.shape[1:])} = {wanted}."
+    elif wanted in x.shape[1:-1]:
+        advice = f"Axis {x.shape.index(wanted, 1)} has {wanted}: move it to the end."
+    return f"`in_features` is {wanted}, but the input has {features} features. {advice}"
+
+
+def _convolution(failure: Failure, graph: Graph) -> str | None:
+    x, weight, *_ = failure.operands()
+    spatial = len(weight.shape) - 2
+    if len(x.shape) not in (spatial + 1, spatial + 2):
+        return f"it takes {spatial + 2} axes (batch, channels and {spatial} more), but the input is {shape_text(x.shape)}."
+    transposed = "transpose" in failure.function
+    wanted = weight.shape[0] if transposed else weight.shape[1] * _argument(failure, 6, "groups", 1)
+    channels = x.shape[-spatial - 1]
+    if channels != wanted:
+        advice = f"Set it to {channels}."
+        if x.shape[-1] == wanted:
+            advice = f"The last axis has {wanted}: channels must come right after the batch."
+        return f"`in_channels` is {wanted}, but the input has {channels} channels. {advice}"
+    return _too_small(failure, x.shape[-spatial:], weight.shape[2:])
+
+
+def _pooling(failure: Failure, graph: Graph) -> str | None:
+    spatial = int(re.findall(r"\d", failure.function)[0])
+    kernel = _argument(failure, 1, "kernel_size")
+    kernel = kernel if isinstance(kernel, tuple) else (kernel,) * spatial
+    return _too_small(failure, failure.operands()[0].shape[-spatial:], kernel)
+
+
+def _too_small(failure: Failure, size: tuple[int, ...], kernel: tuple[int, ...]) -> str | None:
+    if not re.search(
+        "too small|greater than actual input|Invalid computed output", str(failure.error)
+    ):
+        return None
+    return (
+        f"the input is down to {shape_text(size)}, too small for a {shape_text(kernel)} kernel. "
+        "Use a larger input, more padding or less downsampling."
+    )
+
+
+def _channel_norm(failure: Failure, graph: Graph) -> str | None:
+    x, *rest = failure.operands()
+    if "more than 1" in str(failure.error):
+        return "in train mode it needs more than one value for each channel. Use a batch of 2 or more, or mode='eval'."
+    if not rest or len(x.shape) < 2 or rest[0].shape == x.shape[1:2]:
+        return None
+    setting = "num_channels" if failure.function == "group_norm" else "num_features"
+    return f"`{setting}` is {rest[0].shape[0]}, but the input has {x.shape[1]} channels. Set it to {x.shape[1]}."
+
+
+def _layer_norm(failure: Failure, graph: Graph) -> str | None:
+    wanted = _argument(failure, 1, "normalized_shape")
+    found = failure.operands()[0].shape[-len(wanted) :] if isinstance(wanted, tuple) else wanted
+    if found == wanted:
+        return None
+    return f"`normalized_shape` is {shape_text(wanted)}, but the input ends in {shape_text(found)}."
+
+
+def _concatenation(failure: Failure, graph: Graph) -> str | None:
+    first, *others = failure.operands()
+    joined = (
+        _argument(failure, 1, "dim", 0) % max(len(first.shape), 1)
+        if failure.function == "cat"
+        else None
+    )
+    for other in others:
+        if len(other.shape) != len(first.shape):
+            return _disagreement(first, other, [], graph)
+        if axes := [
+            i for i, (a, b) in enumerate(zip(first.shape, other.shape)) if a != b and i != joined
+        ]:
+            return _disagreement(first, other, [axis - len(first.shape) for axis in axes], graph)
+    return None
+
+
+def _broadcast(failure: Failure, graph: Graph) -> str | None:
+    first, *others = failure.operands()
+    for other in others:
+        pairs = enumerate(zip(reversed(first.shape), reversed(other.shape)), 1)
+        if axes := [-back for back, (a, b) in pairs if a != b and 1 not in (a, b)]:
+            return _disagreement(first, other, sorted(axes), graph)
+    return None
+
+
+def _disagreement(a: Operand, b: Operand, axes: list[int], graph: Graph) -> str:
+    """`axes` count from the end."""
+    is_spatial = bool(axes) and len(a.shape) == len(b.shape) > 2 and min(axes) >= 2 - len(a.shape)
+    shown = [shape_text(x.shape[2:] if is_spatial else x.shape) for x in (a, b)]
+    sentence = f"{_named(a, graph)} is {shown[0]} and {_named(b, graph)} is {shown[1]}"
+    if not axes:
+        return f"{sentence}: they need the same number of axes."
+    if is_spatial:
+        for operand in sorted((a, b), key=lambda x: x.shape[axes[0]]):
+            if rounding := _rounding(
+                operand, axes[0], max(a.shape[axes[0]], b.shape[axes[0]]), graph
+            ):
+                return f"{sentence}: {rounding}. Use a size that divides evenly, or pad or crop one of them."
+    return f"{sentence}: they differ in axis {len(a.shape) + axes[0]} ({a.shape[axes[0]]} and {b.shape[axes[0]]})."
+
+
+def _rounding(operand: Operand, axis: int, at_most: int, graph: Graph) -> str | None:
+    """The step that halved an odd size on the way to the operand."""
+    for node in _upstream(operand.source, graph):
+        shapes = [tensors[0].shape for tensors in (node.inputs, node.outputs) if tensors]
+        if [len(shape) for shape in shapes] == [len(operand.shape)] * 2:
+            before, after = shapes[0][axis], shapes[1][axis]
+            if 1 < before <= at_most and before % 2 and after in (before // 2, before // 2 + 1):
+                return f"`{node.name}` rounded {before} {'down' if after == before // 2 else 'up'}"
+    return None
+
+
+def _reshape(failure: Failure, graph: Graph) -> str | None:
+    x = failure.operands()[0]
+    if "not compatible with input tensor's size and stride" in str(failure.error):
+        return "the input is not contiguous, as after a transpose. Use `reshape` instead of `view`."
+    wanted = (
+        failure.args[1]
+        if len(failure.args) == 2 and isinstance(failure.args[1], tuple)
+        else failure.args[1:]
+    )
+    if not wanted or not all(isinstance(size, int) for size in wanted):
+        return None
+    sentence = f"{shape_text(x.shape)} has {prod(x.shape)} elements, which do not fill {wanted}."
+    if len(wanted) == 2 and len(x.shape) > 2:
+        sentence += (
+            f" Each example has {prod(x.shape[1:])} = {shape_text(x.shape[1:])}: use `flatten(1)`."
+        )
+    return sentence
+
+
+def _product(failure: Failure, graph: Graph) -> str | None:
+    a, b = failure.operands()[-2:]
+    if not a.shape or not b.shape or a.shape[-1] == (rows := b.shape[-2:][0]):
+        return None
+    advice = " Transpose the second." if a.shape[-1] == b.shape[-1] else ""
+    return f"{_named(a, graph)} has {a.shape[-1]} columns, but {_named(b, graph)} has {rows} rows.{advice}"
+
+
+def _embedding(failure: Failure, graph: Graph) -> str | None:
+    indices, table = failure.operands()[:2]
+    if isinstance(failure.error, IndexError):
+        return f"`num_embeddings` is {table.shape[0]}, but {_named(indices, graph)} goes beyond it."
+    if indices.info.dtype not in ("int64", "int32"):
+        return f"it looks up integers, but {_named(indices, graph)} is {indices.info.dtype}. Pass int64 indices."
+    return None
+
+
+def _dtypes(failure: Failure, graph: Graph) -> str | None:
+    first, *others = failure.operands()
+    other = next((x for x in others if x.info.dtype != first.info.dtype), None)
+    if other is None or not re.search("type", str(failure.error), re.IGNORECASE):
+        return None
+    theirs = "the weights are" if other.is_weight else f"{_named(other, graph)} is"
+    return (
+        f"{_named(first, graph)} is {first.info.dtype}, but {theirs} {other.info.dtype}. "
+        f"Convert it with `.to(torch.{other.info.dtype})`."
+    )
+
+
+_CHECKS = [
+    ("linear", _linear),
+    (r"conv(_transpose)?[123]d", _convolution),
+    (r"(max|avg|lp)_pool[123]d.*", _pooling),
+    ("(batch|instance|group)_norm", _channel_norm),
+    ("(layer|rms)_norm", _layer_norm),
+    ("cat|stack", _concatenation),
+    ("|".join(_ELEMENTWISE), _broadcast),
+    ("view|reshape", _reshape),
+    ("matmul|b?mm|addmm", _product),
+    ("embedding", _embedding),
+    (".+", _dtypes),
+]

@@ -1,0 +1,1 @@
+"""All that runs a model: shape-only tensors, the two tracers and the recorder they feed."""

@@ -1,0 +1,78 @@
+"""Turning what the recorder holds into frozen nodes and calls."""
+
+from __future__ import annotations
+
+from summarize.capture.inventory import Inventory
+from summarize.capture.recorder import Recorder, tensor_info
+from summarize.capture.tracks import Step
+from summarize.graph import Call, Node, UniqueNames, join_path
+
+# They only rearrange, but a reader looks for them.
+_LANDMARKS = {"flatten", "detach"}
+_NOT_SIGNALS = {"bool", "int32", "int64"}
+
+
+def assemble(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...], tuple[Node, ...]]:
+    """Also gives each step its unique name."""
+    paths = [inventory.paths.get(id(frame.module), "") for frame in recorder.frames] or [""]
+    types = {module.path: module.type for module in inventory.modules}
+    names = UniqueNames()
+    nodes = []
+    signals: set[Step] = set()
+    done: set[Step] = set()
+    for step in recorder.steps:
+        path = paths[step.call]
+        is_layer = step.kind == "layer"
+        step.name = names.take(path if is_layer else step.name or join_path(path, step.type))
+        merged = dict.fromkeys([source.merged_into or source for source in step.sources])
+        sources = [source for source in merged if source in done]
+        done.add(step)
+        if _carries_signal(step, not signals.isdisjoint(sources)):
+            signals.add(step)
+        works = step.computes or step.type in _LANDMARKS
+        is_chore = step.kind == "op" and not (
+            step.macs or step.uncounted or (works and step in signals)
+        )
+        weights = [] if is_layer else [inventory.weight_names.get(use) for use in step.weights]
+        nodes.append(
+            Node(
+                step.name,
+                step.kind,
+                types[path] if is_layer else step.type,
+                path,
+                tuple([source.name for source in sources]),
+                step.inputs if step.kind != "op" else tuple(map(tensor_info, step.operands)),
+                step.outputs,
+                step.macs,
+                step.activation_bytes,
+                step.call,
+                step.settings,
+                tuple(filter(None, dict.fromkeys(weights))),
+                step.uncounted,
+                is_chore,
+                step.remark,
+                step.location,
+            )
+        )
+    calls = [
+        Call(
+            paths[frame.index],
+            frame.parent.index if frame.parent else None,
+            frame.start if frame.parent else 0,
+            frame.stop if frame.parent and frame.stop is not None else len(nodes),
+            frame.inputs,
+            frame.outputs,
+        )
+        for frame in recorder.frames
+    ]
+    return tuple(calls), tuple(nodes)
+
+
+def _carries_signal(step: Step, fed_by_signal: bool) -> bool:
+    """Whether the step holds data or learned values, rather than masks, indices or positions."""
+    dtypes = {output.dtype for output in step.outputs}
+    if step.kind == "input":
+        return not (dtypes and dtypes <= _NOT_SIGNALS) and "mask" not in step.name
+    return dtypes != {"bool"} and (
+        fed_by_signal or bool(step.weights) or step.random or step.remark != ""
+    )

@@ -1,0 +1,170 @@
+"""One forward pass of a twin, under one tracer and one engine."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from summarize.capture import private, source
+from summarize.capture.assemble import assemble
+from summarize.capture.engine import Engine, RealEngine
+from summarize.capture.ghost_engine import GhostEngine
+from summarize.capture.hooks import Given, HookTracer, Mishap
+from summarize.capture.inputs import Inputs
+from summarize.capture.inventory import Inventory
+from summarize.capture.notes import notes_on
+from summarize.capture.obstacles import NeedsRealRun, Obstacle, TooLong
+from summarize.capture.randomness import python_random_state_kept
+from summarize.capture.recorder import Recorder
+from summarize.capture.symbolic import SymbolicTracer
+from summarize.capture.twin import Twin
+from summarize.capture.values import ValueObserver
+from summarize.failure import Failure, Operand
+from summarize.graph import Graph
+
+
+@dataclass(frozen=True)
+class Setup:
+    mode: str = "same"
+    tracer: Literal["fx", "hooks"] = "hooks"
+    may_execute: bool = True
+    real: bool = False
+    values: bool = False
+    copy_weights: bool = False
+    gradients: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`graph` holds what ran, even if the pass failed."""
+
+    graph: Graph
+    failure: Failure | None
+    has_all_data: bool
+
+
+@contextmanager
+def twin_under(tracer: HookTracer, model: nn.Module) -> Iterator[tuple[Twin, nn.Module]]:
+    """A hooked twin of the model, and a process in which it can run without leaving a trace."""
+    twin = Twin(tracer.engine)
+    try:
+        with torch.inference_mode(False), python_random_state_kept(), private.compiler_off():
+            copy = twin.of(model)
+            for _, module in twin.modules:
+                tracer.attach(module)
+            yield twin, copy
+    finally:
+        twin.discard()
+        tracer.engine.close()
+
+
+def set_mode(recorder: Recorder, model: nn.Module, mode: str) -> None:
+    # An override of `train` may touch weights, and an exported model refuses it.
+    if mode != "same":
+        with recorder.aside(), suppress(NotImplementedError):
+            model.train(mode == "train")
+
+
+def attempt(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
+    engine: Engine = (
+        RealEngine(isolated=True, copy_weights=setup.copy_weights)
+        if setup.real
+        else GhostEngine(may_execute=setup.may_execute)
+    )
+    observer = ValueObserver(engine) if setup.values else None
+    recorder = Recorder(engine, observer=observer)
+    tracer = SymbolicTracer(recorder) if setup.tracer == "fx" else HookTracer(recorder)
+    with twin_under(tracer, model) as (twin, copy):
+        arguments = inputs.realize(engine, twin)
+        if setup.real and twin.has_meta_tensors:
+            raise ValueError(
+                "tensors on the meta device hold no data: leave out execute and values"
+            )
+        recorder.add_inputs(arguments)
+        error = None
+        try:
+            if not setup.real:
+                _refuse_exact_type_tests(twin)
+            with (
+                torch.set_grad_enabled(setup.gradients),
+                torch.jit.optimized_execution(False),
+                engine,
+            ):
+                set_mode(recorder, copy, setup.mode)
+                with tracer:
+                    output = tracer.run(copy, *inputs.split(arguments))
+                recorder.add_outputs(output)
+        except Exception as raised:
+            error = raised
+        annotate = observer.annotate if observer else None
+        inventory = take_inventory(recorder, twin, copy, annotate)
+        calls, nodes = assemble(recorder, inventory)
+        evaluator = engine.evaluator if isinstance(engine, GhostEngine) else None
+        graph = Graph(
+            tuple(inventory.modules),
+            calls,
+            nodes,
+            origin="forward",
+            peak_bytes=engine.ledger.peak,
+            tracer=setup.tracer,
+            executed=evaluator is None or evaluator.executed or bool(evaluator.ruleless),
+            guessed=evaluator is not None and evaluator.guessed,
+            notes=(*inputs.notes, *notes_on(nodes, inventory, evaluator)),
+            nonfinite=observer.first_nonfinite() if observer else None,
+        )
+        failure = _failure(error, tracer, inventory) if error else None
+        return Outcome(graph, failure, not twin.has_meta_tensors)
+
+
+def take_inventory(
+    recorder: Recorder, twin: Twin, model: nn.Module, annotate: Any = None
+) -> Inventory:
+    inventory = Inventory(
+        recorder.engine, {id(copy): kept for kept, copy in twin.modules}, annotate
+    )
+    inventory.add(model, "")
+    inventory.add_strangers(recorder.frames, registered=False)
+    return inventory
+
+
+def _refuse_exact_type_tests(twin: Twin) -> None:
+    for kind in (
+        {type(module) for module, _ in twin.modules} if twin.has_meta_tensors is False else ()
+    ):
+        code = getattr(inspect.getattr_static(kind, "forward"), "__code__", None)
+        if code is not None and source.tests_for_exact_tensor(code):
+            raise NeedsRealRun(f"{kind.__name__} tests for the exact type torch.Tensor")
+
+
+def _failure(error: Exception, tracer: HookTracer, inventory: Inventory) -> Failure:
+    mishap = (
+        tracer.mishap if tracer.mishap and tracer.mishap.error is error else Mishap(error, None)
+    )
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, Given):
+            step = value.source and (value.source.merged_into or value.source)
+            return Operand(value.info, (step.name or None) if step else None, value.is_weight)
+        return tuple(map(resolve, value)) if isinstance(value, tuple) else value
+
+    failure = Failure(
+        error,
+        inventory.paths.get(id(mishap.frame.module), "") if mishap.frame else "",
+        mishap.function,
+        resolve(mishap.args),
+        {name: resolve(value) for name, value in mishap.kwargs.items()},
+        source.innermost_user_line(reversed(list(traceback.walk_tb(error.__traceback__)))),
+        ours=isinstance(error, (Obstacle, RecursionError)),
+        is_endless=isinstance(error, (TooLong, RecursionError)),
+        certain=error is tracer.engine.refusal,
+    )
+    if isinstance(tracer, SymbolicTracer) and tracer.objection:
+        return replace(failure, error=tracer.objection, certain=False)
+    return failure

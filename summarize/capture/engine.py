@@ -1,0 +1,173 @@
+"""The dispatch mode that sees every operator, and its form for real tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from summarize.capture import private
+from summarize.capture.layout import Layout, is_ordinary, layout_of
+from summarize.capture.macs import count_macs
+from summarize.capture.obstacles import TooLong, WritesToWeights
+from summarize.capture.ops import Op, describe, flatten
+from summarize.capture.randomness import PrivateRandom
+from summarize.capture.tracks import Ledger, Step, Storage, Track, WeakRegistry, WeightUse
+
+MAX_OPERATORS = 1_000_000
+
+
+class Engine(private.DispatchMode):
+    """Charges each operator to the current step: what it reads, writes, allocates and costs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ledger = Ledger()
+        self.step: Step | None = None
+        self.max_operators: float = MAX_OPERATORS
+        # Opens a step for an operator that no Python function announced, as in TorchScript.
+        self.open_step: Callable[[Any, Any, Any], Any] | None = None
+        self.refusal: BaseException | None = None
+        self._tracks: WeakRegistry[Track] = WeakRegistry()
+        self._storages: WeakRegistry[Storage] = WeakRegistry()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        step = self.step
+        if step is None:
+            assert self.open_step is not None
+            with self, private.without_function_modes():
+                return self.open_step(func, args, kwargs or {})
+        op = describe(func)
+        if op.is_composite:  # these arrive whole only in inference mode
+            with self:
+                return private.decompose(func, args, kwargs or {})
+        return self.perform(op, args, kwargs or {}, step)
+
+    def perform(self, op: Op, args: Any, kwargs: dict[str, Any], step: Step) -> Any:
+        self.ledger.clock += 1
+        if self.ledger.clock > self.max_operators:
+            raise TooLong(f"it ran more than {MAX_OPERATORS:,} operators")
+        tracks: list[Track] = []
+        frozen = self._freeze(args, tracks)
+        named = dict(zip(kwargs, self._freeze(kwargs.values(), tracks))) if kwargs else kwargs
+        if not op.reads_only_shape:
+            for track in tracks:
+                step.read(track)
+        result, macs = self.apply(op, (args, kwargs), (frozen, named), tracks, step)
+        if macs is None:
+            name = op.name if op.namespace == "aten" else f"{op.namespace}::{op.name}"
+            step.uncounted = tuple(dict.fromkeys((*step.uncounted, name)))
+        else:
+            step.macs += macs
+        step.computes |= op.computes
+        step.random |= op.is_random
+        return result
+
+    def apply(
+        self, op: Op, given: Any, frozen: Any, tracks: list[Track], step: Step
+    ) -> tuple[Any, int | None]:
+        """Carry out an operator, and return its result and its MACs."""
+        raise NotImplementedError
+
+    def stand_in_for(self, tensor: Tensor) -> Tensor:
+        """A tensor that the model can use, and even change, without harm to the original."""
+        raise NotImplementedError
+
+    def made_up(self, layout: Layout, *, zeros: bool) -> Tensor:
+        """An input of which only the size is given."""
+        raise NotImplementedError
+
+    def shortcut(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Call a torch function, by a quicker way if there is one."""
+        return func(*args, **kwargs)
+
+    def track(self, tensor: Tensor) -> Track:
+        track = self._tracks.get(tensor)
+        if track is None:
+            with private.plain_torch():
+                track = Track(layout_of(tensor), self.storage_behind(tensor))
+            if isinstance(tensor, nn.Parameter):
+                track.weight = WeightUse()
+            self._tracks.put(tensor, track)
+        return track
+
+    def storage_behind(self, tensor: Tensor) -> Storage:
+        if not is_ordinary(tensor):
+            return Storage(self.ledger, _bytes_of_unusual(tensor))
+        memory = tensor.untyped_storage()
+        known = self._storages.get(memory)
+        return known or self._storages.put(memory, Storage(self.ledger, memory.nbytes()))
+
+    def close(self) -> None:
+        self.open_step = self.refusal = None
+        self._tracks.clear()
+        self._storages.clear()
+
+    def _freeze(self, values: Any, tracks: list[Track]) -> tuple[Any, ...]:
+        """The values with layouts for tensors, whose tracks are appended to `tracks`."""
+        frozen = []
+        for value in values:
+            kind = type(value)
+            if kind is int or kind is bool or kind is float or value is None:
+                frozen.append(value)
+            elif kind is list or kind is tuple:
+                frozen.append(self._freeze(value, tracks))
+            elif isinstance(value, Tensor):
+                track = self.track(value)
+                tracks.append(track)
+                frozen.append(track.layout)
+            else:
+                frozen.append(value)
+        return tuple(frozen)
+
+
+class RealEngine(Engine):
+    """Runs real kernels. With `isolated`, it draws no number from the user's generators."""
+
+    def __init__(self, *, isolated: bool, copy_weights: bool = False) -> None:
+        super().__init__()
+        self._random = PrivateRandom() if isolated else None
+        self._copy_weights = copy_weights
+
+    def apply(
+        self, op: Op, given: Any, frozen: Any, tracks: list[Track], step: Step
+    ) -> tuple[Any, int | None]:
+        args, kwargs = given
+        written = flatten([op.argument(position, args, kwargs) for position in op.writes])
+        if any(self.track(tensor).storage.protected for tensor in written):
+            raise WritesToWeights
+        result = self._random.run(op, args, kwargs) if self._random else op.func(*args, **kwargs)
+        for tensor in written:
+            track = self.track(tensor)
+            track.layout = layout_of(tensor)
+            if is_ordinary(tensor):
+                track.storage = self.storage_behind(tensor)
+            track.record_write(step)
+        outputs = [self.track(tensor) for tensor in flatten(result)]
+        for track in outputs:
+            track.claim(step)
+        return result, count_macs(op, *frozen, [track.layout for track in outputs])
+
+    def stand_in_for(self, tensor: Tensor) -> Tensor:
+        is_weight = isinstance(tensor, nn.Parameter)
+        borrowed = is_weight and not self._copy_weights
+        with torch.no_grad():
+            twin = tensor.detach() if borrowed else tensor.detach().clone()
+        if is_weight:
+            subclassed = type(tensor) is not nn.Parameter and type(twin) is Tensor
+            twin = twin.as_subclass(type(tensor)) if subclassed else nn.Parameter(twin, False)
+        vars(twin).update(vars(tensor))
+        twin.requires_grad_(tensor.requires_grad)
+        self.track(twin).storage.protected = borrowed
+        return twin
+
+    def made_up(self, layout: Layout, *, zeros: bool) -> Tensor:
+        assert self._random is not None
+        return self._random.filler(layout, zeros=zeros)
+
+
+def _bytes_of_unusual(tensor: Tensor) -> int:
+    parts = private.sparse_parts(tensor) if "sparse" in str(tensor.layout) else [tensor]
+    return sum(part.numel() * part.element_size() for part in parts)

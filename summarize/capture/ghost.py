@@ -1,0 +1,93 @@
+"""The shape-only tensor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from summarize.capture import private
+from summarize.capture.obstacles import NeedsRealRun
+from summarize.capture.tracks import Track
+
+if TYPE_CHECKING:
+    from summarize.capture.recipes import Evaluator
+
+
+class Ghost(Tensor):
+    """A tensor that has sizes, strides and a real device, but no memory.
+
+    Python can still ask for its values, which are then computed from its recipe.
+    """
+
+    track: Track
+    evaluator: Evaluator
+
+    __torch_function__ = private.no_torch_function
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise NeedsRealRun("a shape-only tensor was used outside the thread or call that made it")
+
+    def real_value(self) -> Tensor:
+        content = self.track.storage.content
+        assert content is not None
+        return self.evaluator.value(content, self.track.layout)
+
+    def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        with private.plain_torch():
+            return getattr(self.real_value().clone(), method)(*args, **kwargs)
+
+    def tolist(self) -> Any:
+        return self._ask("tolist")
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self._ask("numpy", force=force)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._ask("numpy", force=True).__array__(*args, **kwargs)
+
+    # `torch.tensor([a, b])` reads its items through these, with dispatch switched off.
+    def __float__(self) -> float:
+        return float(self._ask("item"))
+
+    def __int__(self) -> int:
+        return int(self._ask("item"))
+
+    def __index__(self) -> int:
+        return int(self._ask("__index__"))
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._ask("item"), format_spec) if format_spec else repr(self)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"tensor(..., size={self.track.layout.shape}, dtype={self.track.layout.dtype})"
+
+    def data_ptr(self) -> int:
+        raise NeedsRealRun("it reads a tensor's memory directly")
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        donor: Any = other.detach()
+        private.take_layout(self, donor)
+        donor.track.weight = self.track.weight
+        self.track = donor.track
+
+
+def make_ghost(track: Track, evaluator: Evaluator) -> Ghost:
+    shape, stride, dtype, device, offset = track.layout
+    ghost: Ghost = private.make_wrapper_tensor(
+        Ghost, shape, stride, offset, None, dtype, torch.strided, device
+    )
+    private.forbid_raw_access(ghost)  # an error, where a C++ extension would crash
+    ghost.track = track
+    ghost.evaluator = evaluator
+    return ghost

@@ -1,0 +1,265 @@
+"""The engine for shape-only tensors: it works out each operator's results without computing."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from summarize.capture import private
+from summarize.capture.engine import Engine
+from summarize.capture.ghost import Ghost, make_ghost
+from summarize.capture.layout import CPU, Layout, is_ordinary, layout_of
+from summarize.capture.macs import count_macs
+from summarize.capture.obstacles import NeedsRealRun, Obstacle
+from summarize.capture.ops import Op, flatten, map_layouts
+from summarize.capture.recipes import MADE_UP, MISSING, WEIGHTS, Content, Evaluator, Recipe
+from summarize.capture.shapes import NeedsValues, infer
+from summarize.capture.shortcuts import whole_operator, with_real_sizes
+from summarize.capture.tracks import Step, Storage, Track, WeightUse
+
+# The size of their results depends on the values of their integer and boolean operands alone.
+_SIZED_BY_INTEGERS = {"index", "masked_select", "repeat_interleave", "_pack_padded_sequence"}
+
+
+class Plan(NamedTuple):
+    """What an operator returns for certain layouts, and which of that is new memory."""
+
+    result: Any
+    fresh: tuple[Layout, ...]
+    sizes: tuple[int, ...]
+    macs: int | None
+
+
+class GhostEngine(Engine):
+    """With `on_cpu`, every tensor claims to be on the CPU; otherwise only meta tensors do."""
+
+    def __init__(self, *, may_execute: bool, on_cpu: bool = False) -> None:
+        super().__init__()
+        self.evaluator = Evaluator(may_execute=may_execute)
+        self._on_cpu = on_cpu
+        self._plans: dict[Any, Plan] = {}
+
+    def place(self, device: torch.device) -> torch.device:
+        return CPU if self._on_cpu or device.type == "meta" else device
+
+    def track(self, tensor: Tensor) -> Track:
+        if type(tensor) is Ghost:
+            return tensor.track
+        track = super().track(tensor)
+        if track.storage.content is None and is_ordinary(tensor):
+            track.storage.content = self._content_of(tensor, track.layout)
+        track.layout = track.layout._replace(device=self.place(track.layout.device))
+        return track
+
+    def stand_in_for(self, tensor: Tensor) -> Tensor:
+        if not is_ordinary(tensor):
+            return tensor  # no operator accepts it here, so none can change it
+        storage = self.storage_behind(tensor)
+        layout = layout_of(tensor, self.place(tensor.device))
+        storage.content = storage.content or self._content_of(tensor, layout)
+        ghost = make_ghost(Track(layout, storage), self.evaluator)
+        if vars(tensor):
+            vars(ghost).update({**vars(tensor), **vars(ghost)})
+        if isinstance(tensor, nn.Parameter):
+            self.make_weight(ghost)
+        return ghost.requires_grad_() if tensor.requires_grad else ghost
+
+    def make_weight(self, ghost: Ghost) -> None:
+        private.mark_as_parameter(ghost)
+        ghost.track.weight = WeightUse()
+        assert ghost.track.storage.content is not None
+        ghost.track.storage.content.depends |= WEIGHTS
+
+    def made_up(self, layout: Layout, *, zeros: bool) -> Ghost:
+        layout = layout._replace(device=self.place(layout.device))
+        content = Content(MADE_UP, filler=layout, zeros=zeros)
+        storage = Storage(self.ledger, layout.storage_bytes(), content)
+        return make_ghost(Track(layout, storage), self.evaluator)
+
+    def _content_of(self, tensor: Tensor, layout: Layout) -> Content:
+        depends = WEIGHTS if isinstance(tensor, nn.Parameter) else 0
+        memory = tensor.untyped_storage()
+        if not tensor.is_meta:
+            return Content(depends, data=memory)
+        whole = Layout((memory.nbytes() // tensor.element_size(),), (1,), layout.dtype, CPU)
+        return Content(depends | MISSING, filler=whole)
+
+    def shortcut(self, func: Any, args: Any, kwargs: Any) -> Any:
+        op = whole_operator(func, args, kwargs)
+        if op is None or self.step is None:
+            return func(*with_real_sizes(func, args), **kwargs)
+        return self.perform(op, args, kwargs, self.step)
+
+    def apply(
+        self, op: Op, given: Any, frozen: Any, tracks: list[Track], step: Step
+    ) -> tuple[Any, int | None]:
+        args, kwargs = frozen
+        if kwargs.get("device") is not None:
+            kwargs["device"] = self.place(kwargs["device"])
+        contents = [track.storage.content for track in tracks]
+        if None in contents:
+            raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
+        # 1, 1.0 and True are equal as keys, but promote differently.
+        key = (op, args, tuple(map(type, args)), *kwargs.items())
+        try:
+            plan = self._plans.get(key)
+        except (TypeError, NotImplementedError):
+            raise NeedsRealRun(f"`{op.name}` takes an object that we cannot look into") from None
+        if plan is None:
+            try:
+                plan = self._plans[key] = _plan(op, args, kwargs, infer(op, args, kwargs))
+            except NeedsValues:
+                return self._apply_to_values(op, given, frozen, tracks, step)
+            except Exception as error:
+                self.refusal = None if isinstance(error, Obstacle) else error
+                raise
+        if op.is_view:
+            return self._views(op, plan.result, given[0][0], tracks[0].storage, step), 0
+        if op.name == "embedding":
+            self._check_indices(*tracks[:2])
+        return self._results(op, plan, given, frozen, contents, step), plan.macs
+
+    def _views(self, op: Op, result: Any, base: Tensor, storage: Storage, step: Step) -> Any:
+        if op.name == "lift_fresh":  # a literal: its memory dies with the ghost, not the original
+            content, nbytes = storage.content, storage.nbytes
+            self.ledger.live -= nbytes
+            storage.nbytes = 0
+            storage = Storage(self.ledger, nbytes, content)
+        # A view is an inference tensor just when its base is, whatever the mode now.
+        if torch.is_inference_mode_enabled() and not base.is_inference():
+            with torch.inference_mode(False):
+                return self._views(op, result, base, storage, step)
+        if type(result) is Layout:
+            return make_ghost(Track(result, storage, step), self.evaluator)
+        return [make_ghost(Track(layout, storage, step), self.evaluator) for layout in result]
+
+    def _results(
+        self, op: Op, plan: Plan, given: Any, frozen: Any, contents: list[Any], step: Step
+    ) -> Any:
+        depends = 0
+        if op.reads_only_shape:
+            contents = [None] * len(contents)
+        else:
+            for content in contents:
+                depends |= content.depends
+        recipe = Recipe(op, frozen[0], frozen[1], contents, plan.fresh, plan.macs)
+        ghosts = []
+        for index, layout in enumerate(plan.fresh):
+            storage = Storage(self.ledger, plan.sizes[index], Content(depends, recipe, index))
+            ghosts.append(make_ghost(Track(layout, storage, step), self.evaluator))
+        if not op.writes:
+            if type(plan.result) is Layout:
+                return ghosts[0]
+            made = iter(ghosts)
+            return map_layouts(plan.result, lambda _: next(made))
+        results = [plan.result] if len(op.returns) == 1 else list(plan.result or ())
+        made = iter(ghosts)
+        for index, position in enumerate(op.returns):
+            if position is None:
+                results[index] = map_layouts(results[index], lambda _: next(made))
+            else:
+                target = op.argument(position, *given)
+                self._reshape(op, target, results[index])
+                results[index] = target
+        written = flatten([op.argument(position, *given) for position in op.writes])
+        for index, tensor in enumerate(written, len(ghosts)):
+            track = self.track(tensor)
+            if "inplace_view" in op.tags:
+                track.claim(step)
+            else:
+                track.storage.content = Content(depends, recipe, index)
+                track.record_write(step)
+        return (results[0] if len(results) == 1 else tuple(results)) if results else None
+
+    def _reshape(self, op: Op, tensor: Any, layout: Any) -> None:
+        """Follow an in-place change of shape, as by `unsqueeze_` or into an empty `out=`."""
+        if type(layout) is not Layout:
+            return
+        track = self.track(tensor)
+        if (layout.shape, layout.stride) == (track.layout.shape, track.layout.stride):
+            return
+        if type(tensor) is not Ghost:
+            raise NeedsRealRun(f"`{op.name}` reshapes a tensor from outside the model")
+        if layout.storage_bytes() > track.storage.nbytes:
+            track.storage = Storage(self.ledger, layout.storage_bytes(), Content(0, filler=layout))
+        track.layout = layout
+        private.take_layout(tensor, make_ghost(track, self.evaluator))
+
+    def _apply_to_values(
+        self, op: Op, given: Any, frozen: Any, tracks: list[Track], step: Step
+    ) -> tuple[Any, int | None]:
+        """Follow an operator whose results have no known shape until it has run."""
+        ruleless = not op.depends_on_values and op.name not in _SIZED_BY_INTEGERS
+        if op.writes or (ruleless and not self.evaluator.may_execute):
+            raise NeedsRealRun(f"`{op.name}` has no shape rule")
+        if ruleless:
+            self.evaluator.ruleless.append(op.name)
+        contents: list[Any] = [track.storage.content for track in tracks]
+        remaining = iter(contents)
+        sizes_only = op.name in _SIZED_BY_INTEGERS
+
+        def real(layout: Layout) -> Tensor:
+            content = next(remaining)
+            if sizes_only and layout.dtype.is_floating_point:
+                return torch.zeros((), dtype=layout.dtype, device=layout.device).expand(
+                    layout.shape
+                )
+            return self.evaluator.value(content, layout, decides=not ruleless)
+
+        with private.plain_torch():
+            args, kwargs = map_layouts(frozen, real)
+            result = self.evaluator.random.run(op, args, kwargs)
+            tensors = flatten(result)
+            if not all(is_ordinary(tensor) for tensor in tensors):
+                raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
+            layouts = _layouts_for(result)
+        plan = _plan(op, *frozen, layouts)
+        ghosts = self._results(op, plan, given, frozen, contents, step)
+        for ghost, tensor in zip(flatten(ghosts), tensors):
+            if not (sizes_only and tensor.is_floating_point()):
+                content = ghost.track.storage.content
+                content.data, content.recipe = tensor.untyped_storage(), None
+                if sizes_only:  # lengths and positions owe nothing to the floats beside them
+                    content.depends &= _depends_of_integers(tracks)
+        return ghosts, plan.macs
+
+    def _check_indices(self, table: Track, indices: Track) -> None:
+        """Refuse a look-up past the end of a table, when the indices are cheap to know."""
+        content = indices.storage.content
+        if content is None or content.depends or not indices.layout.numel():
+            return
+        with private.plain_torch():
+            low, high = map(int, self.evaluator.value(content, indices.layout).aminmax())
+        rows = table.layout.shape[0]
+        if low < 0 or high >= rows:
+            index = low if low < 0 else high
+            self.refusal = IndexError(f"index {index} is out of range for a table of {rows} rows")
+            raise self.refusal
+
+
+def _plan(op: Op, args: Any, kwargs: Any, result: Any) -> Plan:
+    if op.is_view:
+        return Plan(result, (), (), 0)
+    outputs = flatten(result, Layout)
+    fresh = outputs
+    if op.writes:
+        returned = [result] if len(op.returns) == 1 else result or ()
+        fresh = flatten([new for new, at in zip(returned, op.returns) if at is None], Layout)
+    sizes = tuple([layout.storage_bytes() for layout in fresh])
+    return Plan(result, tuple(fresh), sizes, count_macs(op, args, kwargs, outputs))
+
+
+def _layouts_for(result: Any) -> Any:
+    if isinstance(result, (tuple, list)):
+        return type(result)(_layouts_for(item) for item in result)
+    return layout_of(result) if isinstance(result, Tensor) else result
+
+
+def _depends_of_integers(tracks: list[Track]) -> int:
+    depends = 0
+    for track in tracks:
+        if track.storage.content and not track.layout.dtype.is_floating_point:
+            depends |= track.storage.content.depends
+    return depends

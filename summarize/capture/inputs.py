@@ -1,0 +1,181 @@
+"""The arguments for `forward`, from inputs as people give them."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from summarize.capture.engine import Engine
+from summarize.capture.layout import CPU, Layout, Shape, contiguous_strides
+from summarize.capture.twin import Twin
+
+_INTEGER_NAMES = ("_ids", "attention_mask", "lengths")
+_EXAMPLE = "such as (1, 3, 224, 224)"
+
+
+@dataclass(frozen=True)
+class Blank:
+    """An input of which only the size is known. Unless `fixed`, its dtype is our guess."""
+
+    shape: Shape
+    dtype: torch.dtype
+    fixed: bool
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All arguments by name. The first `positional` of them are passed without it."""
+
+    arguments: dict[str, Any]
+    positional: int
+    device: torch.device
+    notes: tuple[str, ...] = ()
+
+    @property
+    def blanks(self) -> dict[str, Blank]:
+        return {name: value for name, value in self.arguments.items() if type(value) is Blank}
+
+    def with_blanks(self, blanks: Mapping[str, Blank], *notes: str) -> Inputs:
+        return replace(self, arguments={**self.arguments, **blanks}, notes=(*self.notes, *notes))
+
+    def realize(self, engine: Engine, twin: Twin) -> dict[str, Any]:
+        def made_up(name: str, blank: Blank) -> Tensor:
+            layout = Layout(blank.shape, contiguous_strides(blank.shape), blank.dtype, self.device)
+            return engine.made_up(layout, zeros="type_ids" in name or "padding_mask" in name)
+
+        return {
+            name: made_up(name, value) if type(value) is Blank else twin.of(value)
+            for name, value in self.arguments.items()
+        }
+
+    def split(self, realized: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        items = list(realized.items())
+        return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
+
+
+def prepare_inputs(
+    model: nn.Module, input_size: Any, input_data: Any, input_kwargs: Any, dtypes: Any
+) -> Inputs | None:
+    """None when no input was given."""
+    if input_size is not None and input_data is not None:
+        raise ValueError(
+            "give input_size or input_data, not both; more tensors can go in input_kwargs"
+        )
+    if dtypes is not None and input_size is None:
+        raise ValueError(
+            "dtypes goes with input_size; for input_data, convert the tensors themselves"
+        )
+    if input_kwargs is not None and not isinstance(input_kwargs, Mapping):
+        raise TypeError("input_kwargs must be a dict, such as {'use_cache': False}")
+    if input_size is None and input_data is None and not input_kwargs:
+        return None
+    args, kwargs = _sizes(input_size) if input_size is not None else _data(input_data)
+    names = positional_names(model, len(args))
+    arguments = dict(zip(names, args))
+    for name, value in (*kwargs.items(), *(input_kwargs or {}).items()):
+        if not isinstance(name, str):
+            raise TypeError(
+                f"{name!r} cannot name an argument; to pass a dict, write input_data=[batch]"
+            )
+        if name in arguments:
+            raise ValueError(f"the argument `{name}` is given twice; leave it out of input_kwargs")
+        arguments[name] = value
+    tensors = (t for group in (model.parameters(), model.buffers()) for t in group)
+    first = next(tensors, None)
+    inputs = Inputs(arguments, len(args), CPU if first is None else first.device)
+    if input_size is None:
+        return inputs
+    shapes = {name: arguments[name] for name in (*names, *kwargs)}
+    floating = (
+        p.dtype for p in model.parameters() if p.dtype.is_floating_point or p.dtype.is_complex
+    )
+    usual = next(floating, torch.get_default_dtype())
+    chosen = _dtypes(dtypes, list(shapes))
+    guess = {name: torch.int64 if name.endswith(_INTEGER_NAMES) else usual for name in shapes}
+    return inputs.with_blanks(
+        {
+            name: Blank(shapes[name], chosen.get(name, guess[name]), name in chosen)
+            for name in shapes
+        }
+    )
+
+
+def positional_names(model: nn.Module, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(model.forward).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    extra = ["input"] if count == 1 else [f"input{index}" for index in range(len(names), count)]
+    return (names + extra)[:count]
+
+
+def _data(data: Any) -> tuple[list[Any], dict[str, Any]]:
+    if data is None:
+        return [], {}
+    if isinstance(data, Mapping):
+        return [], dict(data)
+    if isinstance(data, (tuple, list)) and not isinstance(data, PackedSequence):
+        return list(data), {}
+    return [data], {}
+
+
+def _sizes(size: Any) -> tuple[list[Shape], dict[str, Shape]]:
+    if isinstance(size, Mapping) and size:
+        return [], {name: _shape(shape) for name, shape in size.items()}
+    if isinstance(size, (tuple, list)) and size and all(isinstance(s, (tuple, list)) for s in size):
+        return [_shape(shape) for shape in size], {}
+    if isinstance(size, (tuple, list, Mapping)) and not size:
+        raise ValueError(f"input_size is empty; write a shape {_EXAMPLE}, or [()] for a scalar")
+    return [_shape(size)], {}
+
+
+def _shape(size: Any) -> Shape:
+    sequence = isinstance(size, (tuple, list))
+    if any(getattr(item, "ndim", 0) for item in (size if sequence else [size])):
+        raise TypeError("input_size takes shapes; pass tensors as input_data=...")
+    if not sequence:
+        example = f"(1, {size})" if isinstance(size, int) else "(1, 3, 224, 224)"
+        raise TypeError(f"input_size must be a shape such as {example}, not {size!r}")
+    sizes = [1 if axis == 0 and (n is None or n == -1) else n for axis, n in enumerate(size)]
+    if any(isinstance(n, bool) or not hasattr(n, "__index__") for n in sizes):
+        raise TypeError(
+            f"input_size {size!r} must hold whole numbers, {_EXAMPLE}; only the batch may be None"
+        )
+    if any(n < 1 for n in sizes):
+        raise ValueError(
+            f"input_size {size!r} must hold positive sizes, {_EXAMPLE}; only the batch may be -1"
+        )
+    return tuple(map(operator.index, sizes))
+
+
+def _dtypes(dtypes: Any, names: list[str]) -> dict[str, torch.dtype]:
+    if isinstance(dtypes, Mapping):
+        if strangers := [name for name in dtypes if name not in names]:
+            raise ValueError(
+                f"dtypes names {strangers[0]!r}, but the inputs are {', '.join(names)}"
+            )
+        chosen = dict(dtypes)
+    elif isinstance(dtypes, (tuple, list)):
+        if len(dtypes) != len(names):
+            raise ValueError(
+                f"dtypes has {len(dtypes)} entries; give one for each of {len(names)} inputs"
+            )
+        chosen = dict(zip(names, dtypes))
+    else:
+        chosen = dict.fromkeys(names, dtypes)
+    return {name: parse_dtype(dtype) for name, dtype in chosen.items() if dtype is not None}
+
+
+def parse_dtype(dtype: Any) -> torch.dtype:
+    found = vars(torch).get(dtype.removeprefix("torch.")) if isinstance(dtype, str) else dtype
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"{dtype!r} is not a dtype; write one such as torch.int64 or 'float32'")
+    return found

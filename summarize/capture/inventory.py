@@ -1,0 +1,146 @@
+"""The module tree and its parameters, as records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from summarize.capture import private
+from summarize.capture.engine import Engine
+from summarize.capture.layout import dtype_name
+from summarize.capture.recorder import Frame
+from summarize.capture.tracks import WeightUse
+from summarize.capture.walk import parts_of
+from summarize.graph import Module, UniqueNames, Weight, join_path
+
+
+class Inventory:
+    """`originals` maps a twin's id to its module, whose buffers `forward` has not replaced."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        originals: Mapping[int, nn.Module] | None = None,
+        annotate: Callable[[Tensor, Weight], Weight] | None = None,
+    ) -> None:
+        self.modules: list[Module] = []
+        self.paths: dict[int, str] = {}
+        self.weight_names: dict[WeightUse, str] = {}
+        self.parameters: dict[str, Tensor] = {}
+        self.unregistered: dict[str, int] = {}
+        self.lazy: list[str] = []
+        self._engine, self._originals, self._annotate = engine, originals or {}, annotate
+        self._first_holders: dict[int, str] = {}
+        self._counted_buffers: set[int] = set()
+        self._names = UniqueNames()
+
+    def add(self, module: nn.Module, path: str, *, registered: bool = True) -> None:
+        """Take in a module and all below it."""
+        kind = type_name(module)
+        if id(module) in self.paths:
+            self.modules.append(Module(path, kind, same_as=self.paths[id(module)]))
+            return
+        self.paths[id(module)] = path
+        weights = self._weights(module, path) if registered else ()
+        buffers = self._buffer_bytes(module) if registered else 0
+        self.modules.append(
+            Module(path, kind, _settings(module), module.training, weights, buffers)
+        )
+        for name, child in private.children_of(module):
+            if child is not None:
+                self.add(child, join_path(path, name), registered=registered)
+
+    def add_strangers(self, frames: list[Frame], *, registered: bool) -> None:
+        """Take in the modules that ran without being anyone's child."""
+        for frame in frames:
+            module, caller = frame.module, frame.parent.module if frame.parent else None
+            if module is None or id(module) in self.paths:
+                continue
+            name = _attribute_holding(caller, module) or type_name(module)
+            path = self._names.take(join_path(self.paths.get(id(caller), ""), name))
+            self.add(module, path, registered=registered)
+            unknown = [p for p in module.parameters() if id(p) not in self._first_holders]
+            if count := sum(p.numel() for p in unknown if not is_lazy(p)):
+                self.unregistered[path] = count
+
+    def _weights(self, module: nn.Module, path: str) -> tuple[Weight, ...]:
+        weights = []
+        for name, tensor in private.own_parameters(module):
+            if is_lazy(tensor):
+                self.lazy.append(path)
+            elif tensor is not None:
+                weights.append(self._weight(tensor, join_path(path, name)))
+        for name, value in vars(module).items():
+            if type(value) is torch.ScriptObject:
+                for index, tensor in enumerate(private.unpack_weights(value)):
+                    weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
+        return tuple(weights)
+
+    def _weight(self, tensor: Tensor, name: str) -> Weight:
+        first = self._first_holders.setdefault(id(tensor), name)
+        self.parameters.setdefault(first, tensor)
+        track = self._engine.track(tensor)
+        if track.weight is not None:
+            self.weight_names.setdefault(track.weight, first)
+        layout, count = track.layout, track.layout.numel()
+        weight = Weight(
+            name,
+            layout.shape,
+            dtype_name(layout.dtype),
+            count,
+            count * layout.dtype.itemsize,
+            tensor.requires_grad,
+            shared_with=None if first is name else first,
+            used=track.weight is not None and track.weight.used,
+        )
+        return self._annotate(tensor, weight) if self._annotate else weight
+
+    def _buffer_bytes(self, module: nn.Module) -> int:
+        buffers = private.own_buffers(self._originals.get(id(module), module))
+        if any([is_lazy(tensor) for _, tensor in buffers]):
+            buffers = private.own_buffers(module)
+        total = 0
+        for _, tensor in buffers:
+            if (
+                tensor is not None
+                and not is_lazy(tensor)
+                and id(tensor) not in self._counted_buffers
+            ):
+                self._counted_buffers.add(id(tensor))
+                total += tensor.numel() * tensor.element_size()
+        return total
+
+
+def type_name(module: nn.Module) -> str:
+    scripted = isinstance(module, torch.jit.ScriptModule)
+    return str(module.original_name) if scripted else str(module._get_name())
+
+
+def _packed_weight(tensor: Tensor, name: str) -> Weight:
+    count, dtype = tensor.numel(), dtype_name(tensor.dtype)
+    return Weight(
+        name, tuple(tensor.shape), dtype, count, count * tensor.element_size(), False, used=True
+    )
+
+
+def _settings(module: nn.Module) -> str:
+    if isinstance(module, (nn.ParameterList, nn.ParameterDict)):
+        return ""  # theirs is a list of their parameters
+    try:
+        return " ".join(module.extra_repr().split())
+    except Exception:  # a broken repr is no reason to withhold the summary
+        return ""
+
+
+def _attribute_holding(holder: Any, module: nn.Module) -> str | None:
+    for name, value in vars(holder).items() if holder is not None else ():
+        if value is module:
+            return str(name)
+        for key, item in parts_of(value):
+            if item is module:
+                return f"{name}[{key}]".replace(".", "_")
+    return None

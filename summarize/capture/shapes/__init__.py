@@ -1,0 +1,106 @@
+"""What an operator returns, from the layouts of its arguments alone.
+
+Our own rules cover the common operators, because torch's meta kernels are slow, import dynamo and
+accept some things that real kernels refuse. The meta kernels cover the rest. Whenever either says
+no, the real kernel has the last word.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from summarize.capture import private
+from summarize.capture.layout import CPU, META, Layout, is_ordinary, layout_of
+from summarize.capture.obstacles import NeedsRealRun
+from summarize.capture.ops import Op, flatten, map_layouts
+from summarize.capture.randomness import PrivateRandom
+from summarize.capture.shapes import layers, tensors  # noqa: F401  (they register their rules)
+from summarize.capture.shapes.pointwise import is_pointwise, pointwise
+from summarize.capture.shapes.rules import RULES, NeedsValues, Refused
+
+__all__ = ["NeedsValues", "apply_own_rule", "infer"]
+
+_MAX_PROBE_BYTES = 1 << 30
+
+
+def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The operator's result with layouts for tensors. Raises what the real kernel would."""
+    if op.namespace == "higher" and op.name not in RULES:
+        raise NeedsRealRun(f"it uses `{op.name}`")
+    if any(type(value) is torch.ScriptObject for value in args):
+        raise NeedsRealRun(f"`{op.name}` keeps its weights in packed form")
+    if op.namespace == "aten" and op.writes and not op.returns:
+        return None
+    try:
+        result = apply_own_rule(op, args, kwargs)
+        if result is not None:
+            return result
+    except Refused as objection:
+        return _ask_real_kernel(op, args, kwargs, objection)
+    if "data_dependent_output" in op.tags:
+        raise NeedsValues
+    try:
+        return _run_on(META, op, args, kwargs)
+    except NeedsRealRun:
+        raise
+    except Exception as objection:
+        if op.depends_on_values or op.namespace != "aten" or type(objection) is NotImplementedError:
+            raise NeedsValues from None
+        return _ask_real_kernel(op, args, kwargs, objection)
+
+
+def apply_own_rule(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
+    """None if we have no rule for the operator, or none for these arguments."""
+    if op.is_view or op.writes not in ((), (0,)) or op.namespace not in ("aten", "higher"):
+        return None
+    rule = RULES.get(op.name)
+    if rule is not None:
+        return rule(*args, **kwargs)
+    return pointwise(op, args, kwargs) if is_pointwise(op) else None
+
+
+def _ask_real_kernel(op: Op, args: Any, kwargs: dict[str, Any], objection: Exception) -> Any:
+    operands = flatten([args, list(kwargs.values())], Layout)
+    if not operands or sum(layout.storage_bytes() for layout in operands) > _MAX_PROBE_BYTES:
+        raise objection
+    try:
+        return _run_on(operands[0].device, op, args, kwargs)
+    except Exception as refusal:
+        raise refusal from None
+
+
+def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
+    operands = flatten(args, Layout)
+    home = kwargs.get("device") or (operands[0].device if operands else CPU)
+    looks_only = op.is_view or "inplace_view" in op.tags
+
+    def blank(layout: Layout) -> Tensor:
+        if device is not META:
+            flat = torch.zeros(layout.offset + layout.span(), dtype=layout.dtype, device=device)
+        elif looks_only:  # room for any view, as a slice's storage is longer than the slice
+            flat = torch.empty(1 << 56, dtype=layout.dtype, device=META)
+        else:
+            return layout.allocate(META)
+        return flat.as_strided(layout.shape, layout.stride, layout.offset)
+
+    def describe_result(result: Any) -> Any:
+        if isinstance(result, (tuple, list)):
+            return type(result)(describe_result(item) for item in result)
+        if not isinstance(result, Tensor):
+            return result
+        if not is_ordinary(result):
+            raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
+        return layout_of(result, home)
+
+    with private.plain_torch():
+        args, kwargs = map_layouts((args, kwargs), blank)
+        if "device" in op.arguments[len(args) :]:
+            kwargs = {**kwargs, "device": device}
+        if kwargs.get("pin_memory"):
+            kwargs["pin_memory"] = False
+        if device is META:
+            return describe_result(op.func(*args, **kwargs))
+        return describe_result(PrivateRandom().run(op, args, kwargs))

@@ -1,0 +1,254 @@
+"""Rules for the operators behind layers: products, convolutions, norms, pools and attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from summarize.capture.layout import Layout, Shape, strides_in_order
+from summarize.capture.ops import flatten
+from summarize.capture.shapes.rules import (
+    FLOATS,
+    broadcast,
+    image_like,
+    is_channels_last,
+    per_axis,
+    require,
+    require_same_dtype,
+    rule,
+)
+from summarize.capture.shapes.tensors import like
+
+_HALVES = (torch.bfloat16, torch.float16)
+
+
+@rule("mm")
+def matrix_product(left: Layout, right: Layout, *dtype: Any, rank: int = 2) -> Layout | None:
+    if dtype:
+        return None
+    require(left.ndim == right.ndim == rank, f"both operands must have {rank} dimensions")
+    fits = left.shape[-1] == right.shape[-2] and left.shape[:-2] == right.shape[:-2]
+    require(fits, f"shapes {left.shape} and {right.shape} cannot be multiplied")
+    require_same_dtype(left, right)
+    require(left.dtype is not torch.bool, "cannot multiply boolean matrices")
+    return left.fresh((*left.shape[:-1], right.shape[-1]))
+
+
+@rule("bmm")
+def batched_product(left: Layout, right: Layout, *dtype: Any) -> Layout | None:
+    return matrix_product(left, right, *dtype, rank=3)
+
+
+def _plus(bias: Layout, product: Layout | None) -> Layout | None:
+    if product is not None:
+        require_same_dtype(product, bias)
+        require(broadcast([product.shape, bias.shape]) == product.shape, "the bias does not fit")
+    return product
+
+
+@rule("addmm")
+def product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | None:
+    return _plus(bias, matrix_product(*operands))
+
+
+@rule("baddbmm")
+def batched_product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | None:
+    return _plus(bias, batched_product(*operands))
+
+
+@rule("_grouped_mm")
+def grouped_product(
+    left: Layout, right: Layout, offs: Layout | None = None, bias: Any = None, out_dtype: Any = None
+) -> Layout | None:
+    if (left.ndim, right.ndim) not in ((2, 3), (2, 2), (3, 2), (3, 3)) or bias is not None:
+        return None
+    require_same_dtype(left, right)
+    require(left.shape[-1] == right.shape[-2], f"cannot multiply {left.shape} and {right.shape}")
+    require((offs is None) == (left.ndim == right.ndim == 3), "offsets go with 2-d operands")
+    groups = () if left.ndim != right.ndim else (offs or left).shape[:1]
+    # Each row starts on a 16-byte boundary.
+    columns, unit = right.shape[-1], 16 // left.dtype.itemsize
+    padded = left.fresh((*groups, left.shape[-2], -(-columns // unit) * unit), out_dtype)
+    return padded._replace(shape=(*padded.shape[:-1], columns))
+
+
+@rule("convolution")
+def convolution(
+    x: Layout,
+    weight: Layout,
+    bias: Layout | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    transposed: bool,
+    output_padding: Shape,
+    groups: int,
+) -> Layout | None:
+    require(
+        x.ndim == weight.ndim > 2, f"an input of {x.shape} does not suit weights {weight.shape}"
+    )
+    require_same_dtype(x, weight, bias)
+    if x.dtype not in FLOATS or not x.numel() or not weight.numel():
+        return None
+    wanted, made = weight.shape[1] * groups, weight.shape[0]
+    require(groups > 0 and made % groups == 0, f"{made} filters do not make {groups} groups")
+    wanted, made = (made, wanted) if transposed else (wanted, made)
+    require(x.shape[1] == wanted, f"expected {wanted} channels, but the input has {x.shape[1]}")
+    require(bias is None or bias.shape == (made,), f"the bias must have {made} elements")
+    settings = [
+        per_axis(values, x.ndim - 2) for values in (stride, padding, dilation, output_padding)
+    ]
+    sizes = []
+    for size, kernel, step, pad, gap, extra in zip(x.shape[2:], weight.shape[2:], *settings):
+        require(step > 0 and gap > 0 and pad >= 0, "stride, dilation or padding is out of range")
+        reach = gap * (kernel - 1) + 1
+        if transposed:
+            require(extra < max(step, gap), "output padding must be below stride or dilation")
+            sizes.append((size - 1) * step - 2 * pad + reach + extra)
+        else:
+            sizes.append((size + 2 * pad - reach) // step + 1)
+    require(min(sizes) > 0, f"an input of {x.shape} is too small for a kernel {weight.shape[2:]}")
+    channels_last = is_channels_last(x) or is_channels_last(weight)
+    if channels_last and (x.ndim == 5 or x.dtype is torch.float64):
+        return None  # the format depends on the backend that torch picks
+    return image_like(x, (x.shape[0], made, *sizes), channels_last)
+
+
+def _statistics_dtype(x: Layout, *given: Layout | None) -> torch.dtype:
+    """Norms take parameters of the input's dtype, or float32 ones for 16-bit inputs."""
+    require(x.dtype in FLOATS, f"cannot normalize {x.dtype}")
+    present = [item for item in given if item is not None]
+    if present and x.dtype in _HALVES and present[0].dtype is torch.float32:
+        require_same_dtype(*present)
+        return torch.float32
+    require_same_dtype(x, *present)
+    return x.dtype
+
+
+@rule("native_batch_norm")
+def batch_norm(x: Layout, *rest: Any) -> Any:
+    *per_channel, training, _momentum, _eps = rest
+    if x.ndim < 2 or not x.numel() or not (training or all(per_channel[2:])):
+        return None
+    statistics = x.fresh((x.shape[1] if training else 0,), _statistics_dtype(x, *per_channel))
+    return image_like(x, x.shape), statistics, statistics
+
+
+@rule("native_layer_norm")
+def layer_norm(x: Layout, shape: Shape, weight: Any, bias: Any, eps: float) -> Any:
+    fits = shape and all(item is None or item.shape == shape for item in (weight, bias))
+    require(fits and x.shape[-len(shape) :] == shape, f"an input of {x.shape} must end in {shape}")
+    kept = (*x.shape[: -len(shape)], *[1] * len(shape))
+    statistics = x.fresh(kept, _statistics_dtype(x, weight, bias))
+    return x.fresh(x.shape), statistics, statistics
+
+
+@rule("native_group_norm")
+def group_norm(x: Layout, weight: Any, bias: Any, *sizes: Any) -> Any:
+    batch, channels, _positions, groups, _eps = sizes
+    fits = all(item is None or item.shape == (channels,) for item in (weight, bias))
+    require(fits and channels % groups == 0, f"{channels} channels do not suit the norm")
+    statistics = x.fresh((batch, groups), _statistics_dtype(x, weight, bias))
+    return image_like(x, x.shape), statistics, statistics
+
+
+def _pooled(
+    x: Layout, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> Layout | None:
+    if x.dtype not in FLOATS or not x.numel():
+        return None
+    require(x.ndim in (3, 4), f"expected 3 or 4 dimensions, got {x.ndim}")
+    settings = [per_axis(values, 2) for values in (kernel, stride or kernel, padding, dilation)]
+    sizes = []
+    for size, window, step, pad, gap in zip(x.shape[-2:], *settings):
+        require(min(window, step, gap) > 0 and 0 <= pad <= window // 2, "bad pooling settings")
+        count = (size + 2 * pad - gap * (window - 1) - 1 + (step - 1) * ceil_mode) // step + 1
+        # A last window that would start in the padding is dropped.
+        sizes.append(count - (ceil_mode and (count - 1) * step >= size + pad))
+    require(min(sizes) > 0, f"an input of {x.shape} is too small for a window of {kernel}")
+    return image_like(x, (*x.shape[:-2], *sizes))
+
+
+@rule("max_pool2d_with_indices")
+def max_pool(
+    x: Layout,
+    kernel: Shape,
+    stride: Shape = (),
+    padding: Shape = (0,),
+    dilation: Shape = (1,),
+    ceil_mode: bool = False,
+) -> Any:
+    values = _pooled(x, kernel, stride, padding, dilation, ceil_mode)
+    return values and (values, values._replace(dtype=torch.int64))
+
+
+@rule("avg_pool2d")
+def average_pool(
+    x: Layout,
+    kernel: Shape,
+    stride: Shape = (),
+    padding: Shape = (0,),
+    ceil_mode: bool = False,
+    *divisor_settings: Any,
+) -> Layout | None:
+    return _pooled(x, kernel, stride, padding, (1,), ceil_mode)
+
+
+@rule("_adaptive_avg_pool2d")
+def adaptive_pool(x: Layout, size: Shape) -> Layout | None:
+    usual = x.dtype in FLOATS and x.ndim in (3, 4) and x.numel() and len(size) == 2
+    return image_like(x, (*x.shape[:-2], *size)) if usual and min(size) > 0 else None
+
+
+@rule("upsample_nearest2d upsample_bilinear2d upsample_bicubic2d")
+def upsample(x: Layout, size: Shape, *settings: Any) -> Layout | None:
+    return adaptive_pool(x, size) if x.ndim == 4 else None
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **options: Any) -> Any:
+    require_same_dtype(query, key, value)
+    require(query.shape[-1] == key.shape[-1] == value.shape[-1], "head sizes differ")
+    batch, heads, length, _ = query.shape
+    if mask := options.get("attn_mask"):
+        scores = (batch, heads, length, key.shape[-2])
+        require(broadcast([scores, mask.shape]) == scores, f"the mask does not fit {scores}")
+    totals = query.shape[:3]
+    dtype = torch.float32 if query.dtype in _HALVES else query.dtype
+    return like(query), Layout(totals, strides_in_order(totals, (1, 2, 0)), dtype, query.device)
+
+
+@rule("flex_attention")
+def flex_attention(query: Layout, key: Layout, value: Layout, *settings: Any) -> Any:
+    totals = query.fresh(query.shape[:3], torch.float32)
+    return query.fresh((*query.shape[:3], value.shape[-1])), totals, totals
+
+
+@rule("lstm gru rnn_tanh rnn_relu")
+def recurrent(x: Layout, *rest: Any) -> Any:
+    packed = type(rest[0]) is Layout and not rest[0].dtype.is_floating_point
+    state, weights, _has_bias, _layers, _dropout, _training, two_way, *batch_first = rest[packed:]
+    states = flatten(state, Layout)
+    require_same_dtype(x, *states, *weights)
+    require(x.shape[-1] == weights[0].shape[1], f"expected {weights[0].shape[1]} input features")
+    require(x.numel(), "the sequence is empty")
+    shape = (*x.shape[:-1], states[0].shape[-1] * (1 + two_way))
+    output = x.fresh(shape)
+    if any(batch_first):  # a transposed view of a time-major result
+        output = output._replace(stride=strides_in_order(shape, (2, 0, 1)))
+    return output, *(x.fresh(item.shape) for item in states)
+
+
+@rule("mkldnn_rnn_layer")
+def lstm_layer(x: Layout, *rest: Any) -> Any:
+    hidden, cell = rest[4:6]
+    require_same_dtype(x, *rest[:2])
+    length, batch, features = x.shape
+    width = hidden.shape[-1]
+    # oneDNN keeps gates, states and their gradients for backward. Its exact padding is its own.
+    kept = length * batch * 5 * width + (length + 1) * batch * (
+        8 * max(features, width) + 2 * width
+    )
+    workspace = x.fresh((kept * x.dtype.itemsize if torch.is_grad_enabled() else 0,), torch.uint8)
+    return x.fresh((length, batch, width)), x.fresh(hidden.shape), x.fresh(cell.shape), workspace

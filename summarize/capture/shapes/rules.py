@@ -1,0 +1,139 @@
+"""The register of shape rules, and the vocabulary that they share.
+
+A rule takes an operator's arguments, with layouts for tensors. It returns layouts, or None to
+leave the case to torch's meta kernel, or raises `Refused` if the real kernel would raise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from summarize.capture.layout import Layout, Shape, contiguous_strides, strides_in_order
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+RULES: dict[str, Callable[..., Any]] = {}
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
+
+class Refused(RuntimeError):
+    """A rule expects the real kernel to refuse these arguments."""
+
+
+class NeedsValues(Exception):
+    """The shape of the result depends on the values of the arguments."""
+
+
+def rule(names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise Refused(complaint)
+
+
+def require_same_dtype(first: Layout, *others: Layout | None) -> None:
+    for other in others:
+        if other is not None and other.dtype is not first.dtype:
+            raise Refused(f"expected operands of one dtype, got {first.dtype} and {other.dtype}")
+
+
+def axis_of(dim: int, ndim: int) -> int:
+    rank = max(ndim, 1)
+    require(-rank <= dim < rank, f"dimension {dim} is out of range for {ndim} dimensions")
+    return dim % rank
+
+
+def per_axis(values: Sequence[int], count: int) -> Sequence[int]:
+    require(len(values) in (1, count), f"expected 1 or {count} values, got {len(values)}")
+    return [values[0]] * count if len(values) == 1 else values
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape != result:
+            rank = max(len(shape), len(result))
+            pairs = list(
+                zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(result)) + result)
+            )
+            require(all(a == b or 1 in (a, b) for a, b in pairs), f"{result} and {shape} differ")
+            result = tuple([b if a == 1 else a for a, b in pairs])
+    return result
+
+
+def is_dense(x: Layout) -> bool:
+    """Whether the elements fill a block of memory, in any order of axes."""
+    expected = 1
+    for step, size in sorted(zip(x.stride, x.shape)):
+        if size != 1:
+            if step != expected:
+                return False
+            expected *= size
+    return True
+
+
+def _channels_last_order(ndim: int) -> list[int]:
+    return [1, *range(ndim - 1, 1, -1), 0]
+
+
+def is_channels_last(x: Layout) -> bool:
+    """Whether kernels take the tensor for channels-last. Doubtful cases count as contiguous."""
+    if x.ndim not in (4, 5) or x.stride[1] == 0:
+        return False
+    least = x.stride[1]
+    for axis in _channels_last_order(x.ndim):
+        if x.shape[axis] == 0 or x.stride[axis] < least or (axis == 0 and least == x.stride[1]):
+            return False
+        least = x.stride[axis] * x.shape[axis]
+    return True
+
+
+def image_like(x: Layout, shape: Sequence[int], channels_last: bool | None = None) -> Layout:
+    """A new tensor that keeps the memory format of `x`."""
+    if is_channels_last(x) if channels_last is None else channels_last:
+        strides = strides_in_order(shape, _channels_last_order(len(shape)))
+        return Layout(tuple(shape), strides, x.dtype, x.device)
+    return x.fresh(shape)
+
+
+def strides_following(shape: Shape, operands: Sequence[Layout]) -> Shape:
+    """Dense strides whose axes are ordered as in the operands, the first having most say."""
+    ndim, plain = len(shape), contiguous_strides(shape)
+    if all(x.stride == plain or not x.shape for x in operands):
+        return plain
+    tables = []
+    for x in operands:
+        lead = ndim - x.ndim
+        own = [
+            0 if size == 1 != full else s for size, s, full in zip(x.shape, x.stride, shape[lead:])
+        ]
+        tables.append([0] * lead + own)
+
+    def belongs_outside(a: int, b: int) -> bool | None:
+        for steps in tables:
+            if steps[a] and steps[b]:
+                if steps[a] != steps[b]:
+                    return steps[a] > steps[b]
+                if shape[a] > shape[b]:
+                    return True
+        return None
+
+    order = list(range(ndim - 1, -1, -1))
+    for start in range(1, ndim):
+        moving = start
+        for earlier in range(start - 1, -1, -1):
+            verdict = belongs_outside(order[earlier], order[moving])
+            if verdict:
+                order[earlier], order[moving] = order[moving], order[earlier]
+                moving = earlier
+            elif verdict is False:
+                break
+    return strides_in_order(shape, order)

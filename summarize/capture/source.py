@@ -1,0 +1,86 @@
+"""What the user's own source code says: where we are in it, and whether it tests a type."""
+
+from __future__ import annotations
+
+import dis
+import linecache
+import os
+import sys
+import traceback
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_OURS = ("summarize.", "torch.fx.", "torch.overrides.", "contextlib.")
+_NOT_THE_USERS = (*_OURS, "torch.")
+_AT_HOME_WITH_PROXIES = (
+    *_OURS,
+    "torch.utils._pytree.",
+    "torch.nn.parameter.",
+    "torch.nn.modules.module.",
+)
+
+
+def _module_of(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}."
+
+
+def current_place() -> str:
+    """`model.py:12` for the code that called into this package, be it the user's or torch's."""
+    return innermost_user_line(traceback.walk_stack(sys._getframe()), _OURS).partition(": ")[0]
+
+
+def current_user_line() -> str:
+    return innermost_user_line(traceback.walk_stack(sys._getframe()))
+
+
+def innermost_user_line(
+    frames: Iterable[tuple[FrameType, int]], skipping: tuple[str, ...] = _NOT_THE_USERS
+) -> str:
+    """`model.py:12: x = self.fc(x)` for the first of the frames outside torch and this package."""
+    for frame, number in frames:
+        if not _module_of(frame).startswith(skipping):
+            path = frame.f_code.co_filename
+            place = f"{os.path.basename(path)}:{number}"
+            text = linecache.getline(path, number).strip()
+            return f"{place}: {text}" if text else place
+    return ""
+
+
+def caller_tests_a_type() -> bool:
+    """For a `__class__` property: whether the line that led to it asks for an object's class.
+
+    `isinstance` looks at that property whenever the real class does not match.
+    """
+    frame = sys._getframe(2)
+    if _module_of(frame).startswith(_AT_HOME_WITH_PROXIES):
+        return False
+    words = _words_by_line(frame.f_code)[frame.f_lineno]
+    return not words.isdisjoint(("isinstance", "__class__", "MATCH_CLASS"))
+
+
+@lru_cache(maxsize=1024)
+def tests_for_exact_tensor(code: CodeType) -> bool:
+    """Whether some line is like `type(x) is Tensor`, which no subclass of Tensor satisfies."""
+    if not {"type", "Tensor"} <= set(code.co_names):
+        return False
+    return any(
+        {"global type", "Tensor"} <= words and words & {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}
+        for words in _words_by_line(code).values()
+    )
+
+
+@lru_cache(maxsize=1024)
+def _words_by_line(code: CodeType) -> dict[int, set[str]]:
+    starts = dict(dis.findlinestarts(code))
+    words: dict[int, set[str]] = defaultdict(set)
+    line = code.co_firstlineno
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset) or line
+        words[line].add(instruction.opname)
+        if instruction.opcode in dis.hasname:
+            words[line].add(instruction.argval)
+        if instruction.opname == "LOAD_GLOBAL":
+            words[line].add(f"global {instruction.argval}")
+    return words

@@ -1,0 +1,46 @@
+"""How torch functions and their arguments are written in a summary."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+_SYNONYMS = {
+    "concat": "cat",
+    "concatenate": "cat",
+    "truediv": "div",
+    "true_divide": "div",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+}
+_OPERATORS = {"add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul"}
+_OPERATORS |= {"and", "or", "xor", "lshift", "rshift"}
+_SCALARS = (int, float, bool, str)
+
+
+@lru_cache(maxsize=2048)
+def function_name(func: Any) -> str:
+    """`add` for `torch.add`, `Tensor.add_`, `+=` and `__radd__` alike."""
+    name = str(getattr(func, "__name__", type(func).__name__))
+    if name == "__get__":
+        name = getattr(func.__self__, "__name__", "attribute")
+    bare = name.partition(".")[0].strip("_")
+    if name.startswith(("__i", "__r")) and bare[1:] in _OPERATORS:
+        bare = bare[1:]
+    return _SYNONYMS.get(bare, bare)
+
+
+def spell_arguments(args: Any, kwargs: dict[str, Any]) -> str:
+    """The arguments that are settings rather than data: `2, dim=1`."""
+    words = [repr(value) for value in args if _is_setting(value)]
+    for name, value in kwargs.items():
+        if _is_setting(value) and value is not False and name[0] != "_":
+            words.append(f"{name}={value!r}")
+    return ", ".join(words)
+
+
+def _is_setting(value: Any) -> bool:
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return 0 < len(value) <= 8 and all([type(item) in _SCALARS for item in value])
+    return kind in _SCALARS

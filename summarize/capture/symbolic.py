@@ -1,0 +1,201 @@
+"""The torch.fx tracer.
+
+Each proxy carries a shape-only value, worked out as its node is made, so shapes are concrete and
+the recorder hears of every step at once. Where a proxy would not behave as the tensor does, the
+trace stops instead of going down a wrong path. `torch.fx.Tracer.trace` is not used, because it
+patches `nn.Module` for every thread.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, fx, nn
+from torch.fx.proxy import GraphAppendingTracer, TraceError
+
+from summarize.capture import source
+from summarize.capture.hooks import HookTracer
+from summarize.capture.recorder import Frame, Recorder, is_builtin_layer
+
+_VALUE_READERS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "data_ptr"}
+_ON_VALUES = "the path depends on a tensor's values"
+_CONSTANTS = (int, float, bool, str, type(None), torch.dtype, torch.device, type(...))
+
+
+class SymbolicTracer(HookTracer):
+    """Builds `graph` while it feeds the recorder."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self.graph = fx.Graph()
+        self.objection: TraceError | None = None
+        self._builder = _Builder(self)
+
+    def run(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        if isinstance(model, torch.jit.ScriptModule):
+            self.give_way("the model is TorchScript")
+        proxies = _map(
+            (args, kwargs),
+            Tensor,
+            lambda x: ValueProxy(self.graph.placeholder("x"), self._builder, x),
+        )
+        output = model(*proxies[0], **proxies[1])
+        if self.objection:  # the model caught it, and went on along some other path
+            raise self.objection
+        self.graph.output(self._as_argument(output))
+        return _values(output)
+
+    def give_way(self, reason: str) -> NoReturn:
+        place = source.current_place()
+        self.objection = self.objection or TraceError(f"{reason} at {place}" if place else reason)
+        raise self.objection
+
+    def call_module(
+        self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Any:
+        if self.recorder.frame is None or self.engine.step or not is_builtin_layer(module):
+            return super().call_module(module, call, args, kwargs)
+        result = super().call_module(module, call, _values(args), _values(kwargs))
+        return self.add_node("call_module", type(module).__name__, args, kwargs, result)
+
+    def leave(self, frame: Frame, output: Any) -> Any:
+        if type(output) is not ValueProxy:
+            return super().leave(frame, output)
+        value = super().leave(frame, output.value)
+        return output if value is output.value else ValueProxy(output.node, self._builder, value)
+
+    def add_node(self, kind: str, target: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        """Put a step that has just given `result` in the graph, and return that as proxies."""
+        if not (isinstance(result, (Tensor, tuple, list)) or target is operator.setitem):
+            return result
+        if isinstance(result, (tuple, list)) and not any(isinstance(x, Tensor) for x in result):
+            return result
+        named = {name: self._as_argument(value) for name, value in kwargs.items()}
+        node = self.graph.create_node(kind, target, self._as_argument(args), named, name="step")
+        if args and type(args[0]) is ValueProxy and args[0].value is result:
+            args[0].node = node  # in place: the same tensor, so the same proxy
+            proxy: ValueProxy = args[0]
+            return proxy
+        return self._proxies(node, result)
+
+    def _proxies(self, node: fx.Node, result: Any) -> Any:
+        if isinstance(result, Tensor):
+            return ValueProxy(node, self._builder, result)
+        if not isinstance(result, (tuple, list)):
+            return result
+        parts = [self.graph.call_function(operator.getitem, (node, i)) for i in range(len(result))]
+        return _rebuild(result, [self._proxies(*pair) for pair in zip(parts, result)])
+
+    def _as_argument(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is ValueProxy:
+            return value.node
+        if kind in _CONSTANTS:
+            return value
+        if issubclass(kind, (tuple, list)):
+            return tuple([self._as_argument(item) for item in value])
+        if issubclass(kind, dict):
+            return {key: self._as_argument(item) for key, item in value.items()}
+        return self.graph.create_node("get_attr", "constant") if issubclass(kind, Tensor) else value
+
+
+class _Builder(GraphAppendingTracer):
+    """What fx's proxies call when an operator is applied to them."""
+
+    def __init__(self, owner: SymbolicTracer) -> None:
+        super().__init__(owner.graph)
+        self.owner = owner
+
+    def create_proxy(
+        self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any
+    ) -> Any:
+        if (target if kind == "call_method" else getattr(target, "__name__", "")) in _VALUE_READERS:
+            self.owner.give_way(_ON_VALUES)
+        values, named = _values(args), _values(kwargs)
+        if kind == "call_method":
+            result = getattr(values[0], target)(*values[1:], **named)
+        else:
+            result = target(*values, **named)
+        return self.owner.add_node(kind, target, args, kwargs, result)
+
+
+class ValueProxy(fx.Proxy):
+    tracer: _Builder
+    value: Tensor
+
+    def __init__(self, node: fx.Node, tracer: _Builder, value: Tensor) -> None:
+        vars(self).update(node=node, tracer=tracer, value=value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        if source.caller_tests_a_type():
+            self.tracer.owner.give_way("a tensor's type is tested")
+        return ValueProxy
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        found: list[ValueProxy] = []
+        _map((args, kwargs), ValueProxy, found.append)
+        return found[0].tracer.create_proxy("call_function", func, args, kwargs or {})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__array"):
+            self.tracer.owner.give_way(_ON_VALUES)
+        if callable(getattr(Tensor, name, None)):
+            return lambda *args, **kw: self.tracer.create_proxy(
+                "call_method", name, (self, *args), kw
+            )
+        return self.tracer.create_proxy("call_function", getattr, (self, name), {})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "node":
+            self.tracer.owner.give_way(f"`{name}` is set on a tensor")
+        vars(self)[name] = value
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.unbind(0))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _needs_value(self, *_: Any) -> NoReturn:
+        self.tracer.owner.give_way(_ON_VALUES)
+
+    __bool__ = __int__ = __float__ = __index__ = __contains__ = _needs_value
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: args[0].tracer.create_proxy("call_function", function, args, {})
+
+
+# fx would record `x += y` as `x + y`, which has another peak and other edges.
+for _name in "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor setitem".split():  # noqa: SIM905
+    setattr(ValueProxy, f"__{_name}__", _in_place(getattr(operator, _name)))
+
+
+def _values(value: Any) -> Any:
+    return _map(value, ValueProxy, operator.attrgetter("value"))
+
+
+def _map(value: Any, wanted: type, replace: Callable[[Any], Any]) -> Any:
+    kind = type(value)
+    if issubclass(kind, wanted):
+        return replace(value)
+    if kind is dict:
+        return {key: _map(item, wanted, replace) for key, item in value.items()}
+    if kind is slice:
+        return slice(*_map((value.start, value.stop, value.step), wanted, replace))
+    if kind is not torch.Size and issubclass(kind, (tuple, list)):
+        return _rebuild(value, [_map(item, wanted, replace) for item in value])
+    return value
+
+
+def _rebuild(sequence: Any, items: list[Any]) -> Any:
+    kind = type(sequence)
+    return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)

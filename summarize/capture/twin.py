@@ -1,0 +1,216 @@
+"""A disposable copy of a model and its inputs.
+
+The forward pass runs on the twin, so nothing has to be restored afterwards, whether it ends well,
+fails or is interrupted, and other threads can go on using the original. Tensors are not copied:
+the engine supplies a stand-in for each.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from summarize.capture import private
+from summarize.capture.engine import Engine
+from summarize.capture.ghost_engine import GhostEngine
+from summarize.capture.layout import layout_of
+from summarize.capture.walk import attributes_of, is_record
+
+# How far we follow plain objects from a module: to its caches and settings, not round the program.
+_OBJECTS_DEEP = 4
+_SHARED = frozenset(
+    {int, float, bool, str, bytes, type(None), torch.dtype, torch.device, torch.Size}
+)
+_CONTAINERS = (dict, OrderedDict, defaultdict, list, set, deque)
+
+
+class Twin:
+    """Copies objects, keeping whatever sharing there is among them."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._copies: dict[int, Any] = {}
+        self._originals: list[Any] = []  # alive, so that their ids stay theirs
+        self.modules: list[tuple[nn.Module, nn.Module]] = []
+        self.has_meta_tensors = False
+
+    def of(self, value: Any, depth: int = _OBJECTS_DEEP) -> Any:
+        kind = type(value)
+        if kind in _SHARED:
+            return value
+        known = self._copies.get(id(value))
+        if known is not None:
+            return known
+        if issubclass(kind, Tensor):
+            return self._keep(value, self._tensor(value))
+        if issubclass(kind, nn.Module):
+            return self._module(value)
+        if issubclass(kind, tuple):
+            return self._tuple(value, depth)
+        if issubclass(kind, _CONTAINERS):
+            return self._container(value, depth)
+        if depth and is_record(kind):
+            return self._record(value, depth - 1)
+        return self._callable(value, depth - 1) if depth else value
+
+    def discard(self) -> None:
+        """Free the twin's memory now: its modules are in reference cycles."""
+        for _, module in self.modules:
+            vars(module).clear()
+        self._copies.clear()
+
+    def _keep(self, original: Any, twin: Any) -> Any:
+        self._copies[id(original)] = twin
+        self._originals.append(original)
+        return twin
+
+    def _tensor(self, tensor: Any) -> Tensor:
+        if is_lazy(tensor):
+            lazy: Tensor = type(tensor)(tensor.requires_grad, tensor.device, tensor.dtype)
+            return lazy
+        self.has_meta_tensors |= tensor.is_meta
+        return self._engine.stand_in_for(tensor)
+
+    def _module(self, module: nn.Module) -> nn.Module:
+        if isinstance(module, torch.jit.ScriptModule):
+            twin: nn.Module = self._keep(module, private.copy_script_module(module, self.of))
+            self.modules.append((module, twin))
+            return twin
+        twin = self._keep(module, object.__new__(type(module)))
+        self.modules.append((module, twin))
+        state, copies = vars(twin), self._copies
+        for name, value in list(vars(module).items()):
+            kind = type(value)
+            if kind in _SHARED:
+                state[name] = value
+            elif kind is OrderedDict and not value:  # most of a module: its tables of hooks
+                state[name] = copies.setdefault(id(value), OrderedDict())
+            else:
+                state[name] = self.of(value)
+        state.pop(private.COMPILED_CALL, None)
+        if (inner := private.wrapped_module(twin)) is not None:
+            state["forward"] = inner.__call__
+        if isinstance(twin, nn.RNNBase):
+            state["flatten_parameters"] = lambda: None  # it would rearrange the real weights
+        if isinstance(twin, nn.modules.lazy.LazyModuleMixin) and isinstance(
+            self._engine, GhostEngine
+        ):
+            for table in (state[private.PARAMETERS], state[private.BUFFERS]):
+                for name in [name for name, tensor in table.items() if is_lazy(tensor)]:
+                    table[name].materialize = functools.partial(
+                        _materialize, self._engine, table, name
+                    )
+        return twin
+
+    def _tuple(self, value: tuple[Any, ...], depth: int) -> Any:
+        items = [item if type(item) in _SHARED else self.of(item, depth) for item in value]
+        if all([new is old for new, old in zip(items, value)]):
+            return value
+        kind = type(value)
+        return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
+
+    def _container(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        base: Any = (
+            kind if kind in _CONTAINERS else next(b for b in kind.__mro__ if b in _CONTAINERS)
+        )
+        twin = self._keep(value, base.__new__(kind))
+        if base is deque:
+            deque.__init__(twin, [self.of(item, depth) for item in value], value.maxlen)
+        elif base is list or base is set:
+            base.__init__(twin, [self.of(item, depth) for item in base.__iter__(value)])
+        else:
+            for key, item in list(base.items(value)):
+                base.__setitem__(
+                    twin, key if type(key) is str else self._key(key), self.of(item, depth)
+                )
+            if base is defaultdict:
+                twin.default_factory = value.default_factory
+        if kind is not base:
+            self._copy_attributes(value, twin, depth)
+        return twin
+
+    def _key(self, key: Any) -> Any:
+        return self.of(key) if isinstance(key, (nn.Module, Tensor)) else key
+
+    def _record(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if not attributes_of(value) and getattr(kind, "__init__") is object.__init__:  # noqa: B009
+            return value  # probably a sentinel, compared by identity
+        try:
+            twin = copy.copy(value) if kind is types.SimpleNamespace else object.__new__(kind)
+        except TypeError:  # it has state in C
+            return value
+        self._copy_attributes(value, self._keep(value, twin), depth)
+        return twin
+
+    def _copy_attributes(self, value: Any, twin: Any, depth: int) -> None:
+        own = vars(value) if type(value).__dictoffset__ else {}
+        for name, item in attributes_of(value).items():
+            if name in own:
+                vars(twin)[name] = self.of(item, depth)
+            else:
+                object.__setattr__(twin, name, self.of(item, depth))
+
+    def _callable(self, value: Any, depth: int) -> Any:
+        """Rebind whatever could lead back to the original: methods, closures, weak references."""
+        kind = type(value)
+        if kind is types.MethodType:
+            return types.MethodType(
+                private.uncompiled(value.__func__), self.of(value.__self__, depth)
+            )
+        if kind is functools.partial:
+            func, args, keywords = self.of((value.func, value.args, value.keywords), depth)
+            twin = functools.partial(func, *args, **keywords)
+            self._copy_attributes(value, twin, depth)
+            return twin
+        if kind is weakref.ref:
+            referent = self._copies.get(id(value()))
+            return value if referent is None else weakref.ref(referent)
+        if kind is types.FunctionType:
+            plain = private.uncompiled(value)
+            return self._function(value, depth) if plain is value else self.of(plain, depth + 1)
+        return value
+
+    def _function(self, function: types.FunctionType, depth: int) -> Any:
+        """A hook or a lambda that reaches twins, and writes to copies of the user's containers."""
+        scope = function.__globals__
+        if str(function.__module__).partition(".")[0] == "torch":
+            return function
+        code = function.__code__
+        names = [n for n in code.co_names if isinstance(scope.get(n), (nn.Module, *_CONTAINERS))]
+        if not (names or function.__closure__ or function.__defaults__):
+            return function
+        cells = tuple(types.CellType() for _ in function.__closure__ or ())
+        twin = types.FunctionType(code, dict(scope) if names else scope, closure=cells)
+        self._keep(function, functools.update_wrapper(twin, function))
+        twin.__dict__ = self.of(vars(function), depth)
+        twin.__defaults__ = self.of(function.__defaults__, depth)
+        twin.__kwdefaults__ = self.of(function.__kwdefaults__, depth)
+        twin.__globals__.update({name: self.of(scope[name], depth) for name in names})
+        for cell, original in zip(cells, function.__closure__ or ()):
+            with contextlib.suppress(ValueError):  # an empty cell stays empty
+                cell.cell_contents = self.of(original.cell_contents, depth)
+        return twin
+
+
+def _materialize(
+    engine: GhostEngine, table: Any, name: str, shape: Any, device: Any = None, dtype: Any = None
+) -> None:
+    """What a lazy parameter's `materialize` does, for a shape-only one."""
+    lazy = table[name]
+    with private.plain_torch():
+        layout = layout_of(lazy.data, device).fresh(shape, dtype)
+    ghost = table[name] = engine.made_up(layout, zeros=False)
+    if isinstance(lazy, nn.Parameter):
+        engine.make_weight(ghost)
+        ghost.requires_grad_(lazy.requires_grad)

@@ -1,0 +1,92 @@
+"""Finding the tensors inside whatever a model takes or returns."""
+
+from __future__ import annotations
+
+import enum
+import sys
+import types
+from collections import UserDict, UserList, deque
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from torch import Tensor, nn
+from torch.fx import Proxy
+
+_ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
+_STANDARD_RECORDS = ("SimpleNamespace", "Namespace")
+
+
+def tensors_in(value: Any, objects_deep: int = 8) -> list[Tensor]:
+    """Depth first: sequences and dicts in order, any other object by its attributes."""
+    found: list[Tensor] = []
+    _collect(value, objects_deep, found, set())
+    return found
+
+
+def _collect(value: Any, objects_deep: int, found: list[Tensor], open_ids: set[int]) -> None:
+    kind = type(value)
+    if issubclass(kind, Tensor):
+        found.append(value)
+    elif issubclass(kind, Proxy):
+        found += tensors_in(vars(value).get("value"))
+    elif id(value) not in open_ids:
+        if is_record(kind) and not issubclass(kind, Mapping):
+            if not objects_deep:
+                return
+            objects_deep -= 1
+        open_ids.add(id(value))
+        for item in value if kind is tuple or kind is list else (v for _, v in parts_of(value)):
+            if type(item) not in _ATOMS:
+                _collect(item, objects_deep, found, open_ids)
+        open_ids.remove(id(value))
+
+
+def named_tensors(value: Any, name: str, depth: int = 8) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor with a name such as `batch.images[0]`."""
+    if isinstance(value, Tensor):
+        yield name, value
+    elif depth:
+        for key, item in parts_of(value):
+            yield from named_tensors(item, part_name(name, key), depth - 1)
+
+
+def part_name(whole: str, key: Any) -> str:
+    return f"{whole}.{key}" if isinstance(key, str) else f"{whole}[{key}]"
+
+
+def parts_of(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, (dict, UserDict, types.MappingProxyType)):
+        return list(value.items())
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return list(zip(value._fields, value))
+    if isinstance(value, (tuple, list, deque, UserList)):
+        return list(enumerate(value))
+    return list(attributes_of(value).items()) if is_record(type(value)) else []
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    slots = {}
+    for name, slot in _slots(type(value)):
+        try:
+            slots[name] = slot.__get__(value)
+        except AttributeError:
+            continue
+    return {**slots, **vars(value)} if type(value).__dictoffset__ else slots
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[tuple[str, Any]]:
+    declared = [base for base in reversed(kind.__mro__) if "__slots__" in vars(base)]
+    members = [item for base in declared for item in vars(base).items()]
+    return [item for item in members if isinstance(item[1], types.MemberDescriptorType)]
+
+
+@lru_cache(maxsize=1024)
+def is_record(kind: type) -> bool:
+    """Whether instances are plain holders of attributes, unlike modules, locks or loggers."""
+    if issubclass(kind, (nn.Module, Tensor, type, types.ModuleType, enum.Enum, BaseException)):
+        return False
+    if str(kind.__module__).partition(".")[0] in sys.stdlib_module_names:
+        return kind.__name__ in _STANDARD_RECORDS or kind in (UserDict, UserList)
+    return bool(kind.__dictoffset__ or _slots(kind)) and not hasattr(kind, "__del__")

@@ -1,0 +1,175 @@
+"""The frozen records that a capture leaves behind. Everything else is derived from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["input", "layer", "op", "output"]
+
+
+@dataclass(frozen=True, slots=True)
+class Thumbnail:
+    """A few small grey pictures. `pixels` is base64 of one byte each; 255 stands for NaN or inf."""
+
+    count: int
+    height: int
+    width: int
+    pixels: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """What a tensor held. The moments and the histogram cover its finite values only."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    zeros: float
+    nans: int
+    infs: int
+    histogram: tuple[int, ...] = ()
+    thumbnail: Thumbnail | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """A tensor without its data."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    stats: Stats | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """One parameter of one module. A tied one names its first holder in `shared_with`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    count: int
+    bytes: int
+    trainable: bool
+    shared_with: str | None = None
+    used: bool = False
+    grad_norm: float | None = None
+    thumbnail: Thumbnail | None = None
+
+    @property
+    def identity(self) -> str:
+        """The name that all holders of this parameter have in common."""
+        return self.shared_with or self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    """A module and what it holds itself. A second name for a module has `same_as`."""
+
+    path: str
+    type: str
+    settings: str = ""
+    training: bool | None = None
+    weights: tuple[Weight, ...] = ()
+    buffer_bytes: int = 0
+    same_as: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call of a module. It made `nodes[start:stop]`, inside the call numbered `parent`."""
+
+    module: str
+    parent: int | None
+    start: int
+    stop: int
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One step of the dataflow: an input, a layer, an op between layers, or an output."""
+
+    name: str
+    kind: Kind
+    type: str
+    module: str
+    sources: tuple[str, ...] = ()
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
+    macs: int = 0
+    activation_bytes: int = 0
+    call: int = 0
+    settings: str = ""
+    weights: tuple[str, ...] = ()
+    uncounted: tuple[str, ...] = ()
+    bookkeeping: bool = False
+    remark: str = ""
+    location: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Nonfinite:
+    """The node at which a NaN or an infinity first arose."""
+
+    node: str
+    phase: Literal["forward", "backward"]
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """All that is known of a model. `modules[0]` is the root, and `calls[0]` is its call."""
+
+    modules: tuple[Module, ...]
+    calls: tuple[Call, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    origin: Literal["forward", "structure", "scan", "autograd"] = "structure"
+    peak_bytes: int | None = None
+    tracer: Literal["fx", "hooks"] | None = None
+    executed: bool = False
+    guessed: bool = False
+    notes: tuple[str, ...] = ()
+    nonfinite: Nonfinite | None = None
+    no_gradient: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def measured(self) -> bool:
+        """Whether a forward pass was followed, so that MACs and activations are known."""
+        return self.origin in ("forward", "scan")
+
+    def distinct_weights(self) -> list[Weight]:
+        return [w for module in self.modules for w in module.weights if w.shared_with is None]
+
+
+def join_path(parent: str, name: str) -> str:
+    return f"{parent}.{name}" if parent else name
+
+
+def lineage(path: str) -> Iterator[str]:
+    """`a.b`, then `a`, then the root's empty path."""
+    while path:
+        yield path
+        path = path.rpartition(".")[0]
+    yield ""
+
+
+def is_within(path: str, ancestor: str) -> bool:
+    return not ancestor or path == ancestor or path.startswith(ancestor + ".")
+
+
+class UniqueNames:
+    """Hands out `relu`, `relu:2`, `relu:3`, ..."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}:{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name

@@ -1,0 +1,65 @@
+"""The formats. Each is a module whose `render` is a pure function of a view."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from summarize.render.text import Page, plain
+from summarize.view import View
+
+# Each format's module. Those for the terminal give styled lines; the others give a string.
+FORMATS = {
+    "table": "table",
+    "tree": "tree",
+    "graph": "boxes",
+    "edges": "edges",
+    "markdown": "markdown",
+    "mermaid": "mermaid",
+    "dot": "dot",
+    "svg": "image",
+    "volumes": "volumes",
+    "html": "explorer",
+    "latex": "latex",
+    "csv": "spreadsheet",
+    "json": "records",
+}
+SUFFIXES = {
+    ".txt": "table",
+    ".md": "markdown",
+    ".mmd": "mermaid",
+    ".dot": "dot",
+    ".gv": "dot",
+    ".svg": "svg",
+    ".png": "png",
+    ".pdf": "pdf",
+    ".html": "html",
+    ".tex": "latex",
+    ".csv": "csv",
+    ".json": "json",
+}
+
+
+def check_format(format: str) -> None:
+    if format in ("png", "pdf"):
+        raise ValueError(f"{format} is not text; write it with save('model.{format}')")
+    if not isinstance(format, str) or format not in FORMATS:
+        raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+
+
+def draw(view: View, format: str, page: Page, options: dict[str, Any]) -> Any:
+    """Styled lines, or a string."""
+    check_format(format)
+    render = importlib.import_module(f"{__name__}.{FORMATS[format]}").render
+    known = render.__kwdefaults__ or {}
+    for name in options:
+        if name not in known:
+            raise TypeError(
+                f"{format} has no option {name!r}; it takes {', '.join(['width', 'ascii', *known])}"
+            )
+    return render(view, page, **options)
+
+
+def render_text(view: View, format: str, page: Page, options: dict[str, Any]) -> str:
+    drawn = draw(view, format, page, options)
+    return drawn if isinstance(drawn, str) else plain(drawn)

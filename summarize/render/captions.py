@@ -1,0 +1,103 @@
+"""The words above and below the rows: title, alarms, totals and notes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from summarize.graph import Graph
+from summarize.render.text import Line, Page
+from summarize.units import bytes_text, count_text
+from summarize.view import View
+
+
+def title_details(view: View) -> list[str]:
+    graph = view.graph
+    details = []
+    if (training := graph.modules[0].training) is not None:
+        details.append("train" if training else "eval")
+    if graph.tracer and graph.origin != "scan":
+        details.append("traced with " + ("torch.fx" if graph.tracer == "fx" else "hooks"))
+    if graph.executed:
+        details.append("run for real")
+    if view.options.focus:
+        details.append(f"focus on {view.options.focus}")
+    return details
+
+
+def title(view: View) -> str:
+    return " · ".join([view.graph.modules[0].type, *title_details(view)])
+
+
+def alarms(graph: Graph) -> list[str]:
+    sentences = []
+    if graph.nonfinite:
+        node = next(node for node in graph.nodes if node.name == graph.nonfinite.node)
+        if graph.nonfinite.phase == "backward":
+            what = "The first NaN or infinity arose in the backward pass of"
+        else:
+            nans = any(output.stats and output.stats.nans for output in node.outputs)
+            what = f"The first {'NaN' if nans else 'infinity'} {'came in with' if node.kind == 'input' else 'arose in'}"
+        sentences.append(
+            f"{what} {node.name}" + (f", at {node.location}" if node.location else ".")
+        )
+    by_reason = defaultdict(list)
+    for name, reason in graph.no_gradient:
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        sentences.append(f"No gradient for {', '.join(names[:4])}{more}: {reason}.")
+    return sentences
+
+
+def totals(graph: Graph) -> list[tuple[str, str]]:
+    weights = graph.distinct_weights()
+    params = sum(weight.count for weight in weights)
+    trainable = sum(weight.count for weight in weights if weight.trainable)
+    if trainable in (0, params):
+        share = "" if not params else ", all trainable" if trainable else ", none trainable"
+    else:
+        share = f", of which {trainable:,} trainable ({100 * trainable / params:.3g}%)"
+    lines = [
+        (
+            "Parameters",
+            f"{params:,}{share if graph.modules[0].training is not None or graph.nodes else ''}",
+        )
+    ]
+    memory = [f"weights {bytes_text(sum(weight.bytes for weight in weights))}"]
+    if buffers := sum(module.buffer_bytes for module in graph.modules):
+        memory.append(f"buffers {bytes_text(buffers)}")
+    about = "≈" if graph.guessed else ""
+    activations = bytes_text(sum(node.activation_bytes for node in graph.nodes))
+    if graph.measured:
+        macs = sum(node.macs for node in graph.nodes)
+        bound = "≥" if any(node.uncounted for node in graph.nodes) else about
+        lines.append(
+            ("Compute", f"{bound}{macs:,} MACs ({bound}{count_text(2 * macs, ' ')} FLOPs)")
+        )
+        memory.append(f"activations {about}{activations}")
+    elif graph.origin == "autograd":
+        memory.append(f"saved for backward {activations}")
+    lines.append(("Memory", " · ".join(memory)))
+    if graph.peak_bytes is not None:
+        when = "during the block" if graph.origin == "scan" else "at inference"
+        lines.append(("Peak", f"{about}{bytes_text(graph.peak_bytes)} {when}"))
+    return lines
+
+
+def heading_lines(view: View, page: Page) -> list[Line]:
+    lines = page.paragraph(title(view))
+    name = page.text(view.graph.modules[0].type)
+    if lines[0][1][0].startswith(name):
+        lines[0] = [(name, "bold"), (lines[0][1][0][len(name) :], "dim")]
+    for alarm in alarms(view.graph):
+        lines += page.paragraph(alarm, "red", "! ", "bold red")
+    return [*lines, []]
+
+
+def closing_lines(view: View, page: Page, *more_notes: str) -> list[Line]:
+    lines: list[Line] = [[]]
+    for label, text in totals(view.graph):
+        lines += page.paragraph(text, label=f"{label:<12}")
+    for note in (*view.graph.notes, *more_notes):
+        lines += page.paragraph(note, "dim", f"{'Note':<12}", "dim")
+    return lines

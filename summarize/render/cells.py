@@ -1,0 +1,178 @@
+"""The words for a row: its name, and its entry in each column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from summarize.graph import Stats, TensorInfo, UniqueNames, join_path
+from summarize.units import bytes_text, count_text, shape_text
+from summarize.view import Row, View
+from summarize.view.item import Item
+
+_BARS = "▁▂▃▄▅▆▇█"
+_shape_text = lru_cache(maxsize=4096)(shape_text)
+
+
+def type_text(item: Item) -> str:
+    return f"{item.type} ×{item.repeat}".lstrip() if item.repeat > 1 else item.type
+
+
+def name_text(item: Item) -> str:
+    return f"{item.label} {type_text(item)}".strip()
+
+
+def marks_text(row: Row) -> str:
+    marks = (row.item.alarm, *row.marks) if row.item.alarm else row.marks
+    return f"({', '.join(marks)})" if marks else ""
+
+
+def guide(row: Row) -> str:
+    """The tree's branches to the left of a row."""
+    if len(row.last) == 1:
+        return ""
+    return "".join(["  " if last else "│ " for last in row.last[1:-1]]) + (
+        "└ " if row.last[-1] else "├ "
+    )
+
+
+def shapes_text(
+    tensors: Sequence[TensorInfo], most: int = 1, usual_dtype: str | None = None
+) -> str:
+    """`1×8 +2` when there are two more. A dtype is added where it differs from `usual_dtype`."""
+    texts = [
+        _shape_text(tensor.shape)
+        + (f" {tensor.dtype}" if usual_dtype not in (None, tensor.dtype) else "")
+        for tensor in tensors[:most]
+    ]
+    return ", ".join(texts) + (f" +{len(tensors) - most}" if len(tensors) > most else "")
+
+
+def macs_text(item: Item) -> str:
+    if item.exact:
+        return count_text(item.macs) if item.macs else ""
+    return f"≥{count_text(item.macs)}" if item.macs else "?"
+
+
+def box_facts(item: Item) -> tuple[str, str]:
+    """The output shape and the parameters, for a box in a diagram."""
+    return shapes_text(item.outputs), f"{count_text(item.params)} params" if item.params else ""
+
+
+def row_names(view: View) -> list[str]:
+    """A unique dotted name for each row."""
+    names, taken = [], UniqueNames()
+    for row in view.rows:
+        item = row.item
+        if item.node is not None and item.repeat == 1:
+            wanted = item.node.name
+        elif item.repeat == 1 and item.kind in ("module", "idle"):
+            wanted = item.path or item.label
+        else:
+            holder = row
+            while holder.parent is not None and (holder is row or holder.item.kind == "group"):
+                holder = view.rows[holder.parent]
+            outside = holder is row or holder.item.kind == "group"
+            wanted = join_path("" if outside else holder.item.path, item.label)
+        names.append(taken.take(wanted))
+    return names
+
+
+def sparkline(counts: Sequence[int]) -> str:
+    tallest = max(counts, default=0)
+    return "".join(_BARS[(len(_BARS) * n - 1) // tallest] if n else " " for n in counts)
+
+
+def number_text(value: float | None) -> str:
+    return (
+        ""
+        if value is None
+        else f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+    )
+
+
+def _statistic(text: Callable[[Stats], str]) -> Callable[[Item], str]:
+    return lambda item: text(stats) if (stats := item.stats) else ""
+
+
+def _distribution(stats: Stats) -> str:
+    odd = [
+        f"{count:,} {name}" for count, name in ((stats.nans, "NaN"), (stats.infs, "inf")) if count
+    ]
+    return ", ".join(odd) or sparkline(stats.histogram)
+
+
+class Column(NamedTuple):
+    title: str
+    is_number: bool
+    text: Callable[[Item], str] | None = None
+
+
+COLUMNS = {
+    "input": Column("Input", False),
+    "output": Column("Output", False),
+    "from": Column("From", False),
+    "params": Column("Params", True, lambda item: f"{item.params:,}" if item.params else ""),
+    "trainable": Column(
+        "Trainable", True, lambda item: f"{item.trainable:,}" if item.params else ""
+    ),
+    "macs": Column("MACs", True, macs_text),
+    "memory": Column(
+        "Memory", True, lambda item: bytes_text(n) if (n := item.activation_bytes) else ""
+    ),
+    "settings": Column("Settings", False, lambda item: item.settings),
+    "min": Column("Min", True, _statistic(lambda stats: number_text(stats.min))),
+    "max": Column("Max", True, _statistic(lambda stats: number_text(stats.max))),
+    "mean": Column("Mean", True, _statistic(lambda stats: number_text(stats.mean))),
+    "std": Column("Std", True, _statistic(lambda stats: number_text(stats.std))),
+    "zeros": Column(
+        "Zeros", True, _statistic(lambda stats: f"{stats.zeros:.0%}" if stats.zeros else "")
+    ),
+    "histogram": Column("Values", False, _statistic(_distribution)),
+    "grad": Column("Grad", True, lambda item: number_text(item.grad_norm)),
+}
+
+
+def column_cells(view: View, name: str, *, roomy: bool = True) -> list[str]:
+    """With `roomy`, shape columns list several tensors, and unusual dtypes."""
+    text = COLUMNS[name].text
+    if text is not None:
+        return [text(row.item) for row in view.rows]
+    if name == "from":
+        names = row_names(view)
+        return [
+            ", ".join(names[s] for s in view.sources_of.get(at, ())) for at in range(len(names))
+        ]
+    usual = _usual_dtype(view) if roomy else None
+    cells = []
+    for row in view.rows:
+        item = row.item
+        is_boundary = item.kind in ("input", "output")
+        tensors = item.outputs if name == "output" else () if is_boundary else item.inputs
+        cells.append(shapes_text(tensors, 3 if roomy else 1, None if is_boundary else usual))
+    return cells
+
+
+def _usual_dtype(view: View) -> str | None:
+    dtypes = [row.item.outputs[0].dtype for row in view.rows if row.item.outputs]
+    return max(sorted(set(dtypes)), key=dtypes.count, default=None)
+
+
+def has_values(view: View) -> bool:
+    return any(row.item.stats for row in view.rows)
+
+
+def document_columns(view: View) -> Sequence[str]:
+    """The columns for a format that has no width to fit."""
+    if view.options.columns is not None:
+        return view.options.columns
+    if has_values(view):
+        return ("output", "params", "mean", "std", "histogram", "grad")
+    if view.graph.origin == "autograd":
+        return ("output", "params", "memory")
+    return (
+        ("input", "output", "params", "macs", "memory")
+        if view.graph.measured
+        else ("params", "settings")
+    )

@@ -1,0 +1,54 @@
+"""Colour by kind of layer. It is a reading aid, so a guess from the name is good enough."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from summarize.view.item import Item
+
+
+class Colour(NamedTuple):
+    terminal: str
+    fill: str
+    line: str
+
+
+COLOURS = {
+    "convolution": Colour("blue", "#dbeafe", "#3b82f6"),
+    "linear": Colour("magenta", "#ede9fe", "#8b5cf6"),
+    "attention": Colour("red", "#ffe4e6", "#f43f5e"),
+    "norm": Colour("yellow", "#fef9c3", "#ca8a04"),
+    "activation": Colour("green", "#dcfce7", "#22c55e"),
+    "resize": Colour("cyan", "#cffafe", "#06b6d4"),
+    "embedding": Colour("bright_magenta", "#ffedd5", "#f97316"),
+    "block": Colour("", "#e2e8f0", "#64748b"),
+    "op": Colour("italic", "#ffffff", "#94a3b8"),
+    "boundary": Colour("dim", "#f8fafc", "#334155"),
+    "alarm": Colour("bold red", "#fecaca", "#dc2626"),
+}
+_PATTERNS = {
+    "attention": r"Attention|Attn|attention|LSTM|GRU|RNN",
+    "convolution": r"Conv(?!1D)|conv",
+    "norm": r"Norm|_norm",
+    "linear": r"Linear|Conv1D|MLP|Mlp|linear|matmul|einsum|mm$",
+    "activation": r"LU\b|LU6|Tanh|Sigmoid|Soft|Mish|[sS]wish|Activation",
+    "resize": r"Pool|Upsampl|Shuffle|Flatten|Pad",
+    "embedding": r"Embed",
+}
+
+
+def family(item: Item) -> str:
+    if item.alarm:
+        return "alarm"
+    if item.kind in ("input", "output"):
+        return "boundary"
+    if item.kind == "op":
+        return _family_of(item.label, "op") if item.macs else "op"
+    return "block" if item.kind == "group" else _family_of(item.type, "block")
+
+
+@lru_cache(maxsize=1024)
+def _family_of(name: str, otherwise: str) -> str:
+    return next((key for key, pattern in _PATTERNS.items() if re.search(pattern, name)), otherwise)

@@ -1,0 +1,43 @@
+"""How shapes, counts and bytes are written, and read back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_COUNT_UNITS = ("", "k", "M", "G", "T", "P", "E")
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
+def count_text(count: int, gap: str = "") -> str:
+    """Three significant digits: `118M`."""
+    return _scaled(count, 1000, _COUNT_UNITS, gap).rstrip()
+
+
+def bytes_text(count: int) -> str:
+    return _scaled(count, 1024, _BYTE_UNITS, " ")
+
+
+def _scaled(count: int, base: int, units: Sequence[str], gap: str) -> str:
+    value, power = float(count), 0
+    while abs(value) >= 999.5 and power < len(units) - 1:
+        value, power = value / base, power + 1
+    decimals = 0 if not power or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
+    return f"{value:.{decimals}f}{gap}{units[power]}"
+
+
+def parse_bytes(amount: int | float | str) -> int:
+    """`"24GB"` is 24 × 1000³ bytes and `"24 GiB"` is 24 × 1024³."""
+    text = str(amount).replace("_", "") if not isinstance(amount, bool) else ""
+    found = re.fullmatch(
+        r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgtp])(i?))?(?:b|bytes)?\s*", text.lower()
+    )
+    if not found:
+        raise ValueError(f"{amount!r} is not an amount of memory; write '24GiB', '24 GB' or bytes")
+    number, prefix, binary = found.groups()
+    scale: int = (1024 if binary else 1000) ** ("kmgtp".index(prefix) + 1) if prefix else 1
+    return int(number) * scale if number.isdigit() else int(float(number) * scale)

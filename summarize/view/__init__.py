@@ -1,0 +1,153 @@
+"""What to show, decided once for all formats: pure functions of the records."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from summarize.graph import Graph
+from summarize.view.flow import Flow, visible_flow
+from summarize.view.focus import as_one_row, focused
+from summarize.view.folding import Folder
+from summarize.view.item import Item
+from summarize.view.opening import open_to_depth, open_to_fit
+from summarize.view.options import ViewOptions
+from summarize.view.outline import Outline
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`last` says, for the row and each ancestor from the top down, whether no sibling follows."""
+
+    item: Item
+    parent: int | None
+    last: tuple[bool, ...]
+    is_open: bool
+    marks: tuple[str, ...]
+
+    @property
+    def is_frame(self) -> bool:
+        """An open block: edges go to the rows inside it."""
+        return self.is_open and self.item.in_flow and self.item.node is None
+
+    @property
+    def is_vertex(self) -> bool:
+        return self.item.in_flow and not self.is_frame
+
+
+@dataclass(frozen=True)
+class View:
+    graph: Graph
+    options: ViewOptions
+    flow: Flow
+    root: Item
+    opened: frozenset[Item]
+
+    def with_open(self, opened: set[Item] | frozenset[Item]) -> View:
+        return replace(self, opened=frozenset(opened))
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows: list[Row] = []
+
+        def add(
+            holder: Item, parent: int | None, last: tuple[bool, ...], mode: bool | None
+        ) -> None:
+            for item in holder.children:
+                is_open = item in self.opened
+                ends = (*last, item is holder.children[-1])
+                rows.append(Row(item, parent, ends, is_open, _marks(item, holder, is_open, mode)))
+                if is_open:
+                    add(item, len(rows) - 1, ends, mode if item.training is None else item.training)
+
+        add(self.root, None, (), self.graph.modules[0].training)
+        return rows
+
+    @cached_property
+    def edges(self) -> dict[tuple[int, int], int]:
+        """Pairs of rows, the source first, each with a step of the flow whose output it carries."""
+        size = len(self.flow.nodes)
+        row_of: list[int | None] = [None] * size
+        # For each step, which copy it is in of each open repeat around it.
+        copies: list[tuple[tuple[int, int], ...]] = [()] * size
+        for index in reversed(range(len(self.rows))):
+            row = self.rows[index]
+            start, stop, length = row.item.start, row.item.stop, row.item.stop - row.item.start
+            if row.is_vertex:
+                row_of[start : start + length * row.item.repeat] = (
+                    [index] * length * row.item.repeat
+                )
+            elif row.is_frame and row.item.repeat > 1:
+                row_of[start : start + length * row.item.repeat] = (
+                    row_of[start:stop] * row.item.repeat
+                )
+                copies[start : start + length * row.item.repeat] = [
+                    ((index, copy), *inner)
+                    for copy in range(row.item.repeat)
+                    for inner in copies[start:stop]
+                ]
+        # What a focus leaves out is one boundary row, the last, that all outside readers share.
+        beyond = (
+            len(self.rows) - 1
+            if self.options.focus and self.rows[-1].item.kind == "output"
+            else None
+        )
+        edges: dict[tuple[int, int], int] = {}
+        for target, sources in enumerate(self.flow.sources):
+            to = row_of[target]
+            for source in sources:
+                origin = row_of[source]
+                if origin is None or _in_different_copies(copies[source], copies[target]):
+                    continue
+                end = to
+                if beyond is not None and (to is None or self.rows[to].item.kind == "input"):
+                    end = None if self.rows[origin].item.kind == "input" else beyond
+                if end is not None and origin < end:
+                    edges.setdefault((origin, end), source)
+        return edges
+
+    @cached_property
+    def sources_of(self) -> dict[int, list[int]]:
+        sources: dict[int, list[int]] = {}
+        for origin, target in self.edges:
+            sources.setdefault(target, []).append(origin)
+        return sources
+
+
+def build_view(graph: Graph, options: ViewOptions) -> View:
+    flow = visible_flow(graph, bookkeeping=options.bookkeeping)
+    root = Outline(graph, flow).root()
+    if options.focus:
+        root = focused(graph, flow, root, options.focus)
+    elif options.depth == 0:
+        root = as_one_row(root)
+    if options.fold:
+        folder = Folder(flow)
+        for item in root.children if options.focus else [root]:
+            folder.fold(item)
+    # A focused module takes a row of its own, and depth counts from there.
+    extra = 1 if options.focus else 0
+    if options.depth is None:
+        opened = open_to_fit(root, 1 + extra)
+    else:
+        opened = open_to_depth(root, options.depth + extra)
+    return View(graph, options, flow, root, frozenset(opened))
+
+
+def _in_different_copies(a: tuple[tuple[int, int], ...], b: tuple[tuple[int, int], ...]) -> bool:
+    return any(x[0] == y[0] and x[1] != y[1] for x, y in zip(a, b)) if a and b else False
+
+
+def _marks(item: Item, holder: Item, is_open: bool, outer_mode: bool | None) -> tuple[str, ...]:
+    """What is odd about a row, leaving out what its parent's row has said."""
+    marks = item.marks
+    if "never ran" in holder.marks:
+        marks = tuple(mark for mark in marks if mark != "never ran")
+    if item.trainable < item.params and holder.trainable:
+        marks += ("frozen",) if not item.trainable else () if is_open else ("partly frozen",)
+    mode = outer_mode if item.training is None else item.training
+    if outer_mode is not None and mode != outer_mode:
+        marks += ("train" if mode else "eval",)
+    elif mode is not None and not is_open and (not mode) in item.modes:
+        marks += ("partly eval" if mode else "partly train",)
+    return marks

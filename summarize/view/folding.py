@@ -1,0 +1,109 @@
+"""Repeats become one item with a count."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from summarize.view.flow import Flow
+from summarize.view.item import Item
+
+_LONGEST_PATTERN = 16
+_NUMBER = re.compile(r"\d+")
+
+
+class Folder:
+    """Two items fold when their structure, wiring, settings, shapes, figures and state match."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._signatures: dict[Any, int] = {}
+
+    def fold(self, item: Item) -> int:
+        """Fold below the item, and return a number that its exact likes share."""
+        inner = [self.fold(child) for child in item.children]
+        if len(inner) > 1:
+            item.children = self._fold_siblings(item.children, inner)
+        # q, k and v are alike but no repeat. Whole blocks are, whatever they are called.
+        name = "" if item.children else _NUMBER.sub("", item.label)
+        signature = (
+            (item.kind, name, item.type, item.settings, item.node and item.node.settings),
+            (item.params, item.trainable, item.macs, item.activation_bytes, item.training),
+            (
+                item.marks,
+                item.alarm,
+                *[(weight.shape, weight.dtype, weight.trainable) for weight in item.weights],
+            ),
+            tuple([(t.shape, t.dtype) for t in (*item.inputs, *item.outputs)]) if item.node else (),
+            tuple(inner),
+            self._flow.wiring(item.start, item.stop) if inner else (),
+            id(item) if item.alarm.endswith("finite") else 0,
+        )
+        return self._signatures.setdefault(signature, len(self._signatures))
+
+    def _fold_siblings(self, items: list[Item], keys: list[int]) -> list[Item]:
+        folded, at = [], 0
+        while at < len(items):
+            period, times = 1, self._repeats(items, keys, at, 1)
+            for longer in range(2, min(_LONGEST_PATTERN, (len(items) - at) // 3) + 1):
+                if keys[at] == keys[at + longer] and longer > period * times:
+                    count = self._repeats(items, keys, at, longer)
+                    if count >= 3:
+                        period, times = longer, count
+            run = items[at : at + period * times]
+            folded.append(
+                run[0] if times == 1 else self._repeated(run, keys[at : at + period], times)
+            )
+            at += len(run)
+        return folded
+
+    def _repeats(self, items: list[Item], keys: list[int], at: int, period: int) -> int:
+        def wiring(first: int) -> Any:
+            return self._flow.wiring(items[first].start, items[first + period - 1].stop)
+
+        pattern, other = keys[at : at + period], at + period
+        while keys[other : other + period] == pattern and (
+            period == 1 or wiring(other) == wiring(at)
+        ):
+            other += period
+        return (other - at) // period
+
+    def _repeated(self, run: list[Item], pattern: list[int], times: int) -> Item:
+        members = run[: len(pattern)]
+        item = members[0]
+        if len(members) > 1:
+            types = list(dict.fromkeys(member.type or member.label for member in members))
+            type_text = ", ".join(types[:3]) + ", …" * (len(types) > 3)
+            item = Item(
+                "group", "", type_text, item.path.rpartition(".")[0], item.start, members[-1].stop
+            )
+            item.inputs, item.outputs = members[0].inputs, members[-1].outputs
+        named = [member.label for member in run if member.kind != "op"] or [run[0].label]
+        if item.kind == "group":
+            item.add_children(self._fold_siblings(members, pattern))
+        item.label = _span(named[0], named[-1])
+        item.repeat = times
+        if (
+            item.in_flow
+            and item.kind not in ("input", "output")
+            and not self._feed_each_other(item)
+        ):
+            item.marks += ("in parallel",)
+        return item
+
+    def _feed_each_other(self, item: Item) -> bool:
+        second_copy = self._flow.sources[item.stop : 2 * item.stop - item.start]
+        return any(
+            item.start <= source < item.stop for sources in second_copy for source in sources
+        )
+
+
+def _span(first: str, last: str) -> str:
+    """`layers.0–31` from `layers.0` and `layers.31`."""
+    if first == last:
+        return first
+    shared = os.path.commonprefix([first, last]).rstrip("0123456789")
+    if not last[len(shared) :].isdigit():
+        shared = shared[: shared.rfind(".") + 1]
+    return f"{first}–{last[len(shared) :]}"

@@ -1,0 +1,88 @@
+"""Which items show their children."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from summarize.view.item import Item
+
+# With a title, totals and a few notes, this makes a screen of 60 lines.
+SCREEN_ROWS = 48
+
+
+def open_to_depth(root: Item, depth: int) -> set[Item]:
+    opened = set()
+    for child in root.children:
+        if child.children and (depth > 1 or child.kind == "group" or child.holds_alarm):
+            opened |= {child} | open_to_depth(child, depth - (child.kind != "group"))
+    return opened
+
+
+def open_to_fit(root: Item, start_depth: int = 1) -> set[Item]:
+    """Everything if it fits. Otherwise one block of each design, those that matter most first."""
+    if sum(1 for _ in _below(root)) <= SCREEN_ROWS:
+        return {item for item in _below(root) if item.children}
+    opened = open_to_depth(root, start_depth)
+    rows = _rows(root, opened)
+    settled: set[Any] = set()
+    while designs := _closed_designs(root, opened, settled):
+        design = max(designs, key=lambda key: _worth(designs[key], root))
+        settled.add(design)
+        alike = [item for item, _ in designs[design]]
+        # Short lists of blocks open together, so that stages look alike.
+        lists = all(child.children for child in alike[0].children) and design[1] <= _FEW
+        for choice in (alike, alike[:1]) if lists or len(alike) == 1 else (alike[:1],):
+            more = opened.union(choice, *(open_to_depth(item, 1) for item in choice))
+            added = sum(_rows(item, more) for item in choice)
+            if rows + added <= SCREEN_ROWS:
+                opened, rows = more, rows + added
+                break
+    return opened
+
+
+_FEW = 3
+
+
+def _below(item: Item) -> Iterator[Item]:
+    pending = list(item.children)
+    while pending:
+        item = pending.pop()
+        pending += item.children
+        yield item
+
+
+def _rows(item: Item, opened: set[Item]) -> int:
+    return len(item.children) + sum(
+        _rows(child, opened) for child in item.children if child in opened
+    )
+
+
+def _closed_designs(
+    root: Item, opened: set[Item], settled: set[Any]
+) -> dict[Any, list[tuple[Item, int]]]:
+    """The closed items in sight by design, each with the number of copies that it stands for."""
+    designs = defaultdict(list)
+
+    def visit(item: Item, copies: int) -> None:
+        for child in item.children:
+            if child in opened:
+                visit(child, copies * child.repeat)
+            elif child.children and "never ran" not in child.marks:
+                parts = frozenset(part.type or part.label for part in child.children)
+                design = (child.type, max(_FEW, min(len(child.children), _FEW + 1)), parts)
+                if design not in settled:
+                    designs[design].append((child, copies * child.repeat))
+
+    visit(root, 1)
+    return designs
+
+
+def _worth(alike: list[tuple[Item, int]], root: Item) -> float:
+    """The design's share of the model, for each row that it would take."""
+    share = sum(
+        copies * (item.params / (root.params or 1) + item.macs / (root.macs or 1) + 1e-6)
+        for item, copies in alike
+    )
+    return float(share / len(alike[0][0].children) ** 0.5)

@@ -1,0 +1,46 @@
+"""What a reader can ask of a view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+FIGURE_COLUMNS = ("input", "output", "params", "trainable", "macs", "memory", "settings", "from")
+VALUE_COLUMNS = ("min", "max", "mean", "std", "zeros", "histogram", "grad")
+COLUMNS = FIGURE_COLUMNS + VALUE_COLUMNS
+
+
+@dataclass(frozen=True)
+class ViewOptions:
+    depth: int | None = None
+    fold: bool = True
+    focus: str | None = None
+    columns: tuple[str, ...] | None = None
+    bookkeeping: bool = False
+
+    def __post_init__(self) -> None:
+        if self.depth is not None:
+            if isinstance(self.depth, bool) or not isinstance(self.depth, int):
+                raise TypeError(
+                    f"depth must be a whole number such as 2, or None, not {self.depth!r}"
+                )
+            if self.depth < 0:
+                raise ValueError(
+                    f"depth must be 0 or more, or None to fit a screen, not {self.depth}"
+                )
+        if self.focus is not None and not isinstance(self.focus, str):
+            raise TypeError(f"focus must be a dotted path such as 'layer3.0', not {self.focus!r}")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", _columns(self.columns))
+
+
+def _columns(given: object) -> tuple[str, ...]:
+    if isinstance(given, str):
+        given = [name.strip() for name in given.split(",")]
+    if not isinstance(given, Iterable):
+        raise TypeError(f"columns must be a list such as ['output', 'params'], not {given!r}")
+    names = tuple(dict.fromkeys(given))
+    for name in names:
+        if name not in COLUMNS:
+            raise ValueError(f"unknown column {name!r}; choose from {', '.join(COLUMNS)}")
+    return names

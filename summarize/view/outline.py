@@ -1,0 +1,195 @@
+"""The tree of calls as items, with every parameter counted in exactly one of them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from summarize.graph import Graph, Module, Node, Weight, is_within, lineage
+from summarize.view.flow import Flow
+from summarize.view.item import Item
+
+
+class Outline:
+    def __init__(self, graph: Graph, flow: Flow) -> None:
+        self._graph, self._flow = graph, flow
+        self._modules = {module.path: module for module in graph.modules}
+        self._times_called = Counter(call.module for call in graph.calls)
+        self._active = {holder for path in self._times_called for holder in lineage(path)}
+        self._submodules: dict[str, list[Module]] = defaultdict(list)
+        for module in graph.modules[1:]:
+            self._submodules[module.path.rpartition(".")[0]].append(module)
+        self._inner_calls: dict[int | None, list[int]] = defaultdict(list)
+        for index, call in enumerate(graph.calls):
+            self._inner_calls[call.parent].append(index)
+        self._no_gradient = dict(graph.no_gradient)
+        self._counted_at: dict[str, str] = {}
+        self._visited: set[str] = set()
+        self._held: dict[str, dict[str, Weight]] = {}
+
+    def root(self) -> Item:
+        return self._call(0, "") if self._graph.calls else self.idle(self._graph.modules[0], "")
+
+    def _call(self, index: int, caller: str) -> Item:
+        graph, shown_before = self._graph, self._flow.shown_before
+        call = graph.calls[index]
+        module = self._modules[call.module]
+        item = self._item_for(module, caller)
+        item.start, item.stop = shown_before[call.start], shown_before[call.stop]
+        item.inputs, item.outputs = call.inputs, call.outputs
+        if (times := self._times_called[call.module]) > 1 and graph.measured:
+            item.marks += (f"{times} calls",)
+        is_first = call.module not in self._visited
+        self._visited.add(call.module)
+        only = graph.nodes[call.start] if call.stop == call.start + 1 else None
+        if only and only.kind == "layer" and only.call == index:
+            item.kind = "layer"
+            self._take_node(item, only)
+            if is_first and graph.measured:
+                self._count(item, list(self._held_by(module).values()))
+                idle = [m for m in self._submodules[module.path] if self._is_dead_weight(m)]
+                item.marks += tuple(f"{_relative(m.path, module.path)} never ran" for m in idle)
+            elif is_first:
+                self._count(item, list(module.weights))
+                item.add_children(self._idle_children(module, module.path))
+            return item
+        children, hidden, position = [], [], call.start
+        for inner in [*self._inner_calls.get(index, ()), None]:
+            for at in range(position, call.stop if inner is None else graph.calls[inner].start):
+                if shown_before[at + 1] > shown_before[at]:
+                    children.append(self._step(shown_before[at], module))
+                elif graph.nodes[at].activation_bytes:
+                    hidden.append(graph.nodes[at])
+            if inner is not None:
+                children.append(self._call(inner, call.module))
+                position = graph.calls[inner].stop
+        extras = self._leftovers(module, module.path) if is_first else []
+        if hidden:
+            extras.append(Item("rest", "copies, casts, masks", "", module.path))
+            extras[-1].activation_bytes = sum(node.activation_bytes for node in hidden)
+        outputs = [child for child in children if child.kind == "output"]
+        item.add_children(
+            [child for child in children if child.kind != "output"] + extras + outputs
+        )
+        return item
+
+    def _item_for(self, module: Module, caller: str) -> Item:
+        item = Item("module", _relative(module.path, caller), module.type, module.path)
+        item.settings, item.training = module.settings, module.training
+        item.modes = _MODES[module.training]
+        return item
+
+    def _step(self, position: int, module: Module) -> Item:
+        node = self._flow.nodes[position]
+        if node.kind == "op":
+            item = Item(
+                "op", node.type, "", module.path, position, position + 1, settings=node.settings
+            )
+        else:
+            dtypes = dict.fromkeys(output.dtype for output in node.outputs)
+            item = Item(
+                node.kind, node.name, ", ".join(dtypes), module.path, position, position + 1
+            )
+        self._take_node(item, node)
+        if self._flow.weights[position]:
+            held = self._held_by(module)
+            own = [held[name] for name in self._flow.weights[position] if name in held]
+            own = [weight for weight in own if weight.identity not in self._counted_at]
+            self._count(item, own)
+            if 0 < len(own) <= 2:
+                item.type = ", ".join(_relative(weight.name, module.path) for weight in own)
+        return item
+
+    def _take_node(self, item: Item, node: Node) -> None:
+        item.node, item.inputs, item.outputs = node, node.inputs, node.outputs
+        item.macs, item.activation_bytes = node.macs, node.activation_bytes
+        item.exact = not node.uncounted
+        if node.remark:
+            item.marks += (node.remark,)
+        nonfinite = self._graph.nonfinite
+        if nonfinite and nonfinite.node == node.name:
+            item.alarm = "not finite" if nonfinite.phase == "forward" else "gradient not finite"
+
+    def _held_by(self, module: Module) -> dict[str, Weight]:
+        """Its own parameters, and those below it that no call of a submodule answers for."""
+        if module.path not in self._held:
+            held = self._held[module.path] = {weight.identity: weight for weight in module.weights}
+            for child in self._submodules.get(module.path, ()):
+                if child.path not in self._times_called:
+                    held.update(self._held_by(child))
+        return self._held[module.path]
+
+    def _is_dead_weight(self, module: Module) -> bool:
+        weights = self._held_by(module).values()
+        return (
+            module.path not in self._active and bool(weights) and not any(w.used for w in weights)
+        )
+
+    def _count(self, item: Item, weights: list[Weight]) -> None:
+        for weight in weights:
+            first = self._counted_at.get(weight.identity)
+            if first is None:
+                self._counted_at[weight.identity] = weight.name
+                item.add_weights([weight])
+                if weight.identity in self._no_gradient:
+                    item.alarm = item.alarm or "no gradient"
+            elif first != weight.name:
+                mark = f"shared with {first.rpartition('.')[0] or first}"
+                item.marks += (mark,) * (mark not in item.marks)
+
+    def _leftovers(self, module: Module, host: str) -> list[Item]:
+        """Rows for the parameters and submodules that no step accounts for."""
+        items = []
+        for weight in module.weights:
+            if self._counted_at.get(weight.identity) != weight.name:
+                item = Item("parameter", _relative(weight.name, host), "Parameter", module.path)
+                item.settings = "×".join(map(str, weight.shape))
+                item.marks = ("unused",) * (self._graph.measured and not weight.used)
+                self._count(item, [weight])
+                items.append(item)
+        return items + self._idle_children(module, host)
+
+    def _idle_children(self, module: Module, host: str) -> list[Item]:
+        items = []
+        for child in self._submodules.get(module.path, ()):
+            if child.path not in self._active:
+                item = self.idle(child, host)
+                if item.params or item.marks or not self._graph.measured:
+                    items.append(item)
+            elif child.path not in self._times_called:
+                items += self._leftovers(child, host)
+        return items
+
+    def idle(self, module: Module, host: str) -> Item:
+        item = self._item_for(module, host)
+        item.kind = "idle"
+        if module.same_as is not None:
+            item.modes = frozenset()
+            item.marks = (f"same as {module.same_as or 'the model'}",)
+            return item
+        held = self._held_by(module)
+        submodules = self._submodules.get(module.path)
+        if self._graph.measured and not any(weight.used for weight in held.values()):
+            item.marks = ("never ran",) * bool(held or not _is_empty_container(module, submodules))
+        if submodules or not module.path:
+            item.add_children(self._leftovers(module, module.path))
+        else:
+            self._count(item, list(module.weights))
+        return item
+
+
+_MODES = {flag: frozenset({flag} - {None}) for flag in (True, False, None)}
+
+
+def _is_empty_container(module: Module, submodules: object) -> bool:
+    return not submodules and module.type in (
+        "ModuleList",
+        "ModuleDict",
+        "ParameterList",
+        "ParameterDict",
+    )
+
+
+def _relative(path: str, caller: str) -> str:
+    return (
+        path[len(caller) + 1 :] if caller and path != caller and is_within(path, caller) else path
+    )
