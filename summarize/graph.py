@@ -166,6 +166,9 @@ class UniqueNames:
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._uses
+
     def take(self, wanted: str) -> str:
         name = wanted
         while name in self._uses:

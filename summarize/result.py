@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -230,7 +230,7 @@ class Summary:
         return self.render("html", inline=True) if self._format in ("table", "html") else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._graph, self._options, self._format)
+        return type(self), tuple(getattr(self, member.name) for member in fields(self))
 
     def __post_init__(self) -> None:
         if self._options.focus:

@@ -9,6 +9,7 @@ from summarize.graph import Call, Node, UniqueNames, join_path
 
 # They only rearrange, but a reader looks for them.
 _LANDMARKS = {"flatten", "detach"}
+_CACHES = (".cache", ".past_key_values")
 _NOT_SIGNALS = {"bool", "int32", "int64"}
 
 
@@ -29,10 +30,11 @@ def assemble(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...]
         done.add(step)
         if _carries_signal(step, not signals.isdisjoint(sources)):
             signals.add(step)
-        works = step.computes or step.type in _LANDMARKS
+        works = (step.computes or step.type in _LANDMARKS) and not _joins_nothing(step)
         is_chore = step.kind == "op" and not (
-            step.macs or step.uncounted or (works and step in signals)
+            step.macs or step.uncounted or step.landmark or (works and step in signals)
         )
+        is_chore |= step.kind == "output" and step.name.endswith(_CACHES)
         weights = [] if is_layer else [inventory.weight_names.get(use) for use in step.weights]
         nodes.append(
             Node(
@@ -68,11 +70,15 @@ def assemble(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...]
     return tuple(calls), tuple(nodes)
 
 
+def _joins_nothing(step: Step) -> bool:
+    """A `cat` onto an empty cache is only a copy."""
+    shapes = [operand.shape for operand in step.operands if operand.numel()]
+    return step.type == "cat" and shapes == [step.outputs[0].shape] if step.outputs else False
+
+
 def _carries_signal(step: Step, fed_by_signal: bool) -> bool:
     """Whether the step holds data or learned values, rather than masks, indices or positions."""
     dtypes = {output.dtype for output in step.outputs}
     if step.kind == "input":
         return not (dtypes and dtypes <= _NOT_SIGNALS) and "mask" not in step.name
-    return dtypes != {"bool"} and (
-        fed_by_signal or bool(step.weights) or step.random or step.remark != ""
-    )
+    return dtypes != {"bool"} and (fed_by_signal or bool(step.weights) or step.random)

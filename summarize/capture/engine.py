@@ -34,12 +34,13 @@ class Engine(private.DispatchMode):
         self._storages: WeakRegistry[Storage] = WeakRegistry()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        step = self.step
+        step, op = self.step, describe(func)
+        if op.namespace == "profiler":
+            return func(*args, **(kwargs or {}))
         if step is None:
             assert self.open_step is not None
             with self, private.without_function_modes():
                 return self.open_step(func, args, kwargs or {})
-        op = describe(func)
         if op.is_composite:  # these arrive whole only in inference mode
             with self:
                 return private.decompose(func, args, kwargs or {})

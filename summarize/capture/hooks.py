@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
-from torch.fx import Proxy
 from torch.overrides import TorchFunctionMode
 
 from summarize.capture import private
 from summarize.capture.recorder import Frame, Recorder, tensor_info
-from summarize.capture.shortcuts import INTERCEPTED
+from summarize.capture.shortcuts import is_intercepted
 from summarize.capture.spelling import function_name
 from summarize.capture.tracks import Step
+from summarize.capture.walk import Carrier
 from summarize.graph import TensorInfo
 
 _tensor: Any = Tensor
-_QUERIES = frozenset(
+QUERIES = frozenset(
     [
         getattr(_tensor, name).__get__
-        for name in ("shape", "dtype", "device", "ndim", "requires_grad")
+        for name in ("shape", "dtype", "device", "ndim", "requires_grad", "grad")
     ]
     + [Tensor.size, Tensor.dim, Tensor.numel, Tensor.stride, Tensor.is_contiguous]
 )
@@ -57,15 +57,11 @@ class HookTracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         for kind in types:
-            if issubclass(kind, Proxy):
+            if issubclass(kind, Carrier):
                 return NotImplemented  # fx hands it back to us with values for the proxies
-        if func in _QUERIES:
+        if func in QUERIES:
             return func(*args, **kwargs)
-        shortcut = (
-            self.engine.shortcut
-            if func in INTERCEPTED or function_name(func) == "flex_attention"
-            else None
-        )
+        shortcut = self.engine.shortcut if is_intercepted(func) else None
         try:
             if self.engine.step is None:
                 return self.recorder.op(func, args, kwargs, shortcut)

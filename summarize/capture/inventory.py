@@ -40,27 +40,34 @@ class Inventory:
 
     def add(self, module: nn.Module, path: str, *, registered: bool = True) -> None:
         """Take in a module and all below it."""
-        kind = type_name(module)
+        kind = private.display_name(module)
         if id(module) in self.paths:
             self.modules.append(Module(path, kind, same_as=self.paths[id(module)]))
             return
         self.paths[id(module)] = path
+        if "." not in path and path not in self._names:
+            self._names.take(path)
         weights = self._weights(module, path) if registered else ()
         buffers = self._buffer_bytes(module) if registered else 0
-        self.modules.append(
-            Module(path, kind, _settings(module), module.training, weights, buffers)
-        )
+        training = module.training if registered else None  # `train` does not reach the others
+        self.modules.append(Module(path, kind, _settings(module), training, weights, buffers))
         for name, child in private.children_of(module):
             if child is not None:
                 self.add(child, join_path(path, name), registered=registered)
 
-    def add_strangers(self, frames: list[Frame], *, registered: bool) -> None:
+    def add_strangers(
+        self, frames: list[Frame], *, registered: bool, names: Mapping[int, str] | None = None
+    ) -> None:
         """Take in the modules that ran without being anyone's child."""
         for frame in frames:
             module, caller = frame.module, frame.parent.module if frame.parent else None
             if module is None or id(module) in self.paths:
                 continue
-            name = _attribute_holding(caller, module) or type_name(module)
+            name = (
+                (names or {}).get(id(module))
+                or _attribute_holding(caller, module)
+                or private.display_name(module)
+            )
             path = self._names.take(join_path(self.paths.get(id(caller), ""), name))
             self.add(module, path, registered=registered)
             unknown = [p for p in module.parameters() if id(p) not in self._first_holders]
@@ -115,11 +122,6 @@ class Inventory:
         return total
 
 
-def type_name(module: nn.Module) -> str:
-    scripted = isinstance(module, torch.jit.ScriptModule)
-    return str(module.original_name) if scripted else str(module._get_name())
-
-
 def _packed_weight(tensor: Tensor, name: str) -> Weight:
     count, dtype = tensor.numel(), dtype_name(tensor.dtype)
     return Weight(
@@ -142,5 +144,6 @@ def _attribute_holding(holder: Any, module: nn.Module) -> str | None:
             return str(name)
         for key, item in parts_of(value):
             if item is module:
-                return f"{name}[{key}]".replace(".", "_")
+                is_registry = name.startswith("_") and isinstance(key, str)
+                return (key if is_registry else f"{name}[{key}]").replace(".", "_")
     return None

@@ -23,6 +23,8 @@ no_torch_function: Any = _C._disabled_torch_function_impl
 without_function_modes: Callable[[], AbstractContextManager[None]] = _C.DisableTorchFunction
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 next_autograd_number: Callable[[], int] = _C._autograd._get_sequence_nr
+unfused_attention: Any = torch._scaled_dot_product_attention_math
+magic_methods: dict[str, str] = torch.fx.graph.magic_methods
 pad_packed_sequence: Any = torch._pad_packed_sequence
 
 # Keys of a module's __dict__.
@@ -79,9 +81,11 @@ def qualified_name(operator: Any) -> str | None:
 def is_composite(operator: Operator) -> bool:
     """Whether torch defines the operator in terms of others."""
     name = operator.name()
+    has = _C._dispatch_has_kernel_for_dispatch_key
     return bool(
         _C._dispatch_has_kernel(name)
-        and _C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+        and has(name, "CompositeImplicitAutograd")
+        and not has(name, "CPU")
     )
 
 
@@ -122,6 +126,13 @@ def own_buffers(module: nn.Module) -> Any:
 def children_of(module: nn.Module) -> Any:
     """Unlike `named_children`, this keeps the second name of a shared module."""
     return module._modules.items()
+
+
+def display_name(module: nn.Module) -> str:
+    """The name that `print(model)` uses, or for TorchScript that of the class it was made from."""
+    return str(
+        module.original_name if isinstance(module, torch.jit.ScriptModule) else module._get_name()
+    )
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -193,6 +204,8 @@ def saved_tensors(node: Any) -> Iterator[tuple[str, Tensor]]:
     for attribute in dir(node):
         if attribute.startswith("_saved_") or attribute == "saved_tensors":
             try:
+                if getattr(getattr(node, f"_raw{attribute}", None), "unpack_hook", None):
+                    continue  # unpacking would run a checkpointed block again
                 value = getattr(node, attribute)
             except RuntimeError:
                 continue

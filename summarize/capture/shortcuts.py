@@ -29,18 +29,22 @@ _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
     torch.ctc_loss: (2, 3),
     torch.nn.functional.ctc_loss: (2, 3),
 }
-INTERCEPTED = frozenset(_READS_SIZES_AT)
+
+
+def is_intercepted(func: Any) -> bool:
+    return func in _READS_SIZES_AT or _is_flex_attention(func)
+
+
+def _is_flex_attention(func: Any) -> bool:
+    return type(func).__name__ == "FlexAttentionHOP"
 
 
 def whole_operator(func: Any, args: Any, kwargs: Any) -> Op | None:
     """The operator to apply in one piece instead of `func`, if nothing would be lost."""
-    if (
-        func not in _RECURRENT
-        or kwargs
-        or torch.is_grad_enabled()
-        or private.any_autocast_enabled()
-    ):
+    if kwargs or torch.is_grad_enabled() or private.any_autocast_enabled():
         return None
+    if func not in _RECURRENT:
+        return describe(func) if _is_flex_attention(func) else None
     sequence, state = args[:2]
     if isinstance(state, Tensor) and not state.is_floating_point():
         return describe(_RECURRENT[func].data)

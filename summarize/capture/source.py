@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import linecache
 import os
 import sys
@@ -29,6 +30,24 @@ def _module_of(frame: FrameType) -> str:
 def current_place() -> str:
     """`model.py:12` for the code that called into this package, be it the user's or torch's."""
     return innermost_user_line(traceback.walk_stack(sys._getframe()), _OURS).partition(": ")[0]
+
+
+def variable_name(value: object) -> str:
+    """What the user's code that is running calls the value, if it has a variable for it."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if not _module_of(frame).startswith(_NOT_THE_USERS):
+            # Before Python 3.13, `f_locals` is a copy that the frame keeps, with all its tensors.
+            variables = frame.f_locals
+            scopes = (*variables.items(), *frame.f_globals.items())
+            name = next((key for key, item in scopes if item is value and key[0] != "_"), "")
+            if (
+                frame.f_code.co_flags & inspect.CO_OPTIMIZED
+                and type(variables) is dict
+                and not frame.f_trace
+            ):
+                variables.clear()
+            return name
+    return ""
 
 
 def current_user_line() -> str:

@@ -16,11 +16,13 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.proxy import GraphAppendingTracer, TraceError
 
-from summarize.capture import source
+from summarize.capture import private, source
 from summarize.capture.hooks import HookTracer
 from summarize.capture.recorder import Frame, Recorder, is_builtin_layer
+from summarize.capture.walk import Carrier
 
 _VALUE_READERS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "data_ptr"}
+_OPERATORS = {"abs", *(side + name for name in private.magic_methods for side in ("", "r"))}
 _ON_VALUES = "the path depends on a tensor's values"
 _CONSTANTS = (int, float, bool, str, type(None), torch.dtype, torch.device, type(...))
 
@@ -122,9 +124,15 @@ class _Builder(GraphAppendingTracer):
         return self.owner.add_node(kind, target, args, kwargs, result)
 
 
-class ValueProxy(fx.Proxy):
+class ValueProxy(Carrier):
+    """An `fx.Proxy` in all but ancestry.
+
+    Libraries test for that class to take other paths while they are traced, and we could not
+    notice the test if it succeeded.
+    """
+
     tracer: _Builder
-    value: Tensor
+    node: fx.Node
 
     def __init__(self, node: fx.Node, tracer: _Builder, value: Tensor) -> None:
         vars(self).update(node=node, tracer=tracer, value=value)
@@ -174,6 +182,9 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: args[0].tracer.create_proxy("call_function", function, args, {})
 
 
+for _name, _method in vars(fx.Proxy).items():
+    if _name.removeprefix("__").removesuffix("__") in _OPERATORS:
+        setattr(ValueProxy, _name, _method)
 # fx would record `x += y` as `x + y`, which has another peak and other edges.
 for _name in "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor setitem".split():  # noqa: SIM905
     setattr(ValueProxy, f"__{_name}__", _in_place(getattr(operator, _name)))

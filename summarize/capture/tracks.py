@@ -111,6 +111,7 @@ class Step:
     uncounted: tuple[str, ...] = ()
     computes: bool = False
     random: bool = False
+    landmark: bool = False
     name: str = ""
     settings: str = ""
     remark: str = ""
@@ -122,10 +123,13 @@ class Step:
         if track.weight is not None:
             track.weight.used = True
             self.weights.append(track.weight)
-        elif producer is not self and producer is not None:
+            return
+        if producer is not self and producer is not None:
             self.operands.append(track.layout)
         if track.storage.writes is not None:
-            self.sources.update(dict.fromkeys(track.origins()))
+            # A batch norm's count of batches does not make one of its calls feed the next.
+            if self.kind != "layer" or track.layout.shape or track.layout.dtype.is_floating_point:
+                self.sources.update(dict.fromkeys(track.origins()))
         elif producer is not None:
             self.sources[producer] = None
 

@@ -6,12 +6,10 @@ import math
 from dataclasses import replace
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from summarize.capture import private, source
 from summarize.capture.engine import Engine
-from summarize.capture.layout import is_ordinary
 from summarize.capture.statistics import kernels, statistics
 from summarize.capture.tracks import Step, WeakRegistry
 from summarize.graph import Nonfinite, Stats, TensorInfo, Weight

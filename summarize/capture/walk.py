@@ -11,10 +11,15 @@ from functools import lru_cache
 from typing import Any
 
 from torch import Tensor, nn
-from torch.fx import Proxy
 
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 _STANDARD_RECORDS = ("SimpleNamespace", "Namespace")
+
+
+class Carrier:
+    """A tracer's stand-in for a tensor."""
+
+    value: Tensor
 
 
 def tensors_in(value: Any, objects_deep: int = 8) -> list[Tensor]:
@@ -28,8 +33,8 @@ def _collect(value: Any, objects_deep: int, found: list[Tensor], open_ids: set[i
     kind = type(value)
     if issubclass(kind, Tensor):
         found.append(value)
-    elif issubclass(kind, Proxy):
-        found += tensors_in(vars(value).get("value"))
+    elif issubclass(kind, Carrier):
+        found.append(value.value)
     elif id(value) not in open_ids:
         if is_record(kind) and not issubclass(kind, Mapping):
             if not objects_deep:

@@ -12,9 +12,10 @@ from summarize.render.text import Line, Page, cell_width
 from summarize.view import Row, View
 from summarize.view.item import Item
 from summarize.view.layers import lay_out_layers
-from summarize.view.placement import Block, Placer, Wire
+from summarize.view.placement import Block, Placer
+from summarize.view.wiring import Wire
 
-_LONGEST_WORDS = 40
+_LONGEST_LINE, _LONGEST_WORD = 60, 28
 
 
 def render(view: View, page: Page) -> list[Line]:
@@ -38,12 +39,19 @@ def render(view: View, page: Page) -> list[Line]:
 
 
 def _widest_frames(view: View, whole: Block | None, width: int) -> set[Item]:
-    """The innermost frames that are too wide on their own. Failing that, the deepest."""
+    """The frames inside the innermost one that is too wide, or else that one, or the deepest."""
 
     def too_wide(block: Block, room: int) -> Iterator[Item]:
         for child in block.children:
             if child.children and child.width > room and child.row is not None:
-                yield from list(too_wide(child, room - 4)) or [view.rows[child.row].item]
+                inner = [
+                    block.row
+                    for block in child.children
+                    if block.children and block.row is not None
+                ]
+                yield from list(too_wide(child, room - 4)) or [
+                    view.rows[row].item for row in inner or [child.row]
+                ]
 
     frames = [row for row in view.rows if row.is_frame]
     deepest = max((len(row.last) for row in frames), default=0)
@@ -77,13 +85,11 @@ class _Drawing:
     def _styles_of(self, row: Row) -> list[list[str]]:
         """The same words on one line, on two, and on as many as there are."""
         item, page = row.item, self._page
-        name = page.shorten(page.text(diagram.heading(row)), _LONGEST_WORDS + 20)
+        name = page.shorten(page.text(diagram.heading(row)), _LONGEST_LINE)
         facts = [page.text(fact) for fact in cells.box_facts(item) if fact]
         kind = diagram.heading(row).removeprefix(item.label).strip()
         tall = [
-            page.shorten(page.text(words), _LONGEST_WORDS // 2)
-            for words in (item.label, kind)
-            if words
+            page.shorten(page.text(words), _LONGEST_WORD) for words in (item.label, kind) if words
         ]
         return [
             ["  ".join([name, *facts])],
@@ -98,12 +104,10 @@ class _Drawing:
         """A frame's name. Its count of copies survives any shortening."""
         page, item = self._page, self._view.rows[row].item
         title = page.text(diagram.heading(self._view.rows[row]))
-        if cell_width(title) > page.width * 2 // 5:
+        if cell_width(title) > page.width // 2:
             count = page.text(f" ×{item.repeat}") * (item.repeat > 1)
             title = (
-                page.shorten(
-                    page.text(f"{item.label} {item.type}"), page.width * 2 // 5 - len(count)
-                )
+                page.shorten(page.text(f"{item.label} {item.type}"), page.width // 2 - len(count))
                 + count
             )
         return f" {title} "

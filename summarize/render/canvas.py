@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from summarize.render.text import Line, cell_width
-from summarize.view.placement import Wire
+from summarize.view.wiring import Wire
 
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
 _WIRES = " │││─╯╮┤─╰╭├─┴┬┼"  # indexed by the directions in which a wire leaves the cell

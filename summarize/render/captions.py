@@ -79,8 +79,7 @@ def totals(graph: Graph) -> list[tuple[str, str]]:
         memory.append(f"saved for backward {activations}")
     lines.append(("Memory", " · ".join(memory)))
     if graph.peak_bytes is not None:
-        when = "during the block" if graph.origin == "scan" else "at inference"
-        lines.append(("Peak", f"{about}{bytes_text(graph.peak_bytes)} {when}"))
+        lines.append(("Peak", f"{about}{bytes_text(graph.peak_bytes)} at inference"))
     return lines
 
 

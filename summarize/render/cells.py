@@ -100,6 +100,8 @@ def _distribution(stats: Stats) -> str:
     odd = [
         f"{count:,} {name}" for count, name in ((stats.nans, "NaN"), (stats.infs, "inf")) if count
     ]
+    if not odd and stats.min == stats.max:
+        return f"= {number_text(stats.min)}"
     return ", ".join(odd) or sparkline(stats.histogram)
 
 

@@ -18,7 +18,7 @@ def render(view: View, page: Page, *, direction: str = "TB") -> str:
     diagram.check_direction(direction)
     lines = [
         "digraph model {",
-        f"  graph [rankdir={direction}, ranksep=0.12, nodesep=0.25, pad=0.15, {_FONT}, fontsize=13,",
+        f"  graph [rankdir={direction}, ranksep=0.2, nodesep=0.25, pad=0.15, {_FONT}, fontsize=13,",
         f"    labelloc=t, label={quote(captions.title(view), *captions.alarms(view.graph))}]",
         f'  node [shape=box, style="filled,rounded", height=0.24, margin="0.1,0.03", {_FONT}, fontsize=10]',
         f'  edge [color="#64748b", fontcolor="#64748b", arrowsize=0.55, {_FONT}, fontsize=8]',
@@ -41,11 +41,16 @@ def render(view: View, page: Page, *, direction: str = "TB") -> str:
             lines.append(
                 f'{indent}n{index} [label={text}, fillcolor="{colour.fill}", color="{colour.line}"]'
             )
+    # An edge to the very next step pulls harder than the rest, which keeps the main line straight.
     for (source, target), shape in _edge_shapes(view).items():
-        lines.append(
-            f"  n{source} -> n{target}" + (f" [label={quote(f' {shape}')}]" if shape else "")
-        )
+        settings = [f"label={quote(f' {shape}')}"] * bool(shape)
+        settings += ["weight=30"] * (_is_next(view, source, target))
+        lines.append(f"  n{source} -> n{target}" + f" [{', '.join(settings)}]" * bool(settings))
     return "\n".join([*lines, "}"])
+
+
+def _is_next(view: View, source: int, target: int) -> bool:
+    return not any(view.rows[row].is_vertex for row in range(target - 1, source, -1))
 
 
 def _edge_shapes(view: View) -> dict[tuple[int, int], str]:

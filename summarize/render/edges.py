@@ -27,5 +27,7 @@ def render(view: View, page: Page) -> str:
         copies, holder = item.repeat, row.parent
         while holder is not None:
             copies, holder = copies * view.rows[holder].item.repeat, view.rows[holder].parent
-        lines.append(page.text(line + f"  # ×{copies}" * (copies > 1)))
+        remarks = [f"×{copies}" * (copies > 1), item.alarm, item.node.remark if item.node else ""]
+        comment = ", ".join(filter(None, remarks))
+        lines.append(page.text(f"{line}  # {comment}" if comment else line))
     return "\n".join(lines)

@@ -45,10 +45,10 @@ def family(item: Item) -> str:
     if item.kind in ("input", "output"):
         return "boundary"
     if item.kind == "op":
-        return _family_of(item.label, "op") if item.macs else "op"
-    return "block" if item.kind == "group" else _family_of(item.type, "block")
+        return family_of(item.label, "op") if item.macs else "op"
+    return "block" if item.kind == "group" else family_of(item.type)
 
 
 @lru_cache(maxsize=1024)
-def _family_of(name: str, otherwise: str) -> str:
+def family_of(name: str, otherwise: str = "block") -> str:
     return next((key for key, pattern in _PATTERNS.items() if re.search(pattern, name)), otherwise)

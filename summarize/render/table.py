@@ -9,7 +9,7 @@ from summarize.render.gutter import draw_lanes
 from summarize.render.palette import COLOURS, family
 from summarize.render.text import Line, Page, cell_width, pad
 from summarize.view import Row, View
-from summarize.view.lanes import is_plain_chain, lay_out_lanes
+from summarize.view.lanes import LaneRow, is_plain_chain, lay_out_lanes
 
 _GAP = 2
 _PROSE_COLUMNS = ("settings", "from")  # these may be cut short; numbers and shapes never are
@@ -35,49 +35,67 @@ class _Column:
 
 
 def render(view: View, page: Page, *, lanes: bool | None = None) -> list[Line]:
-    gutter, has_undrawn = _gutter(view, page, lanes)
-    gutter_width = max(map(len, gutter), default=0)
-    # Beside lanes, a second set of branching lines would be mistaken for them.
-    guides = [" " * (2 * len(row.last) - 1) if gutter else cells.guide(row) for row in view.rows]
-    names = [_name(row, guide, page) for row, guide in zip(view.rows, guides)]
-    widths = [sum([cell_width(text) for text, _ in name]) for name in names]
-    columns, name_width, dropped = _fit(view, page, page.width - gutter_width, widths)
-
-    def line(lanes: str, name: Line, used: int, at: int) -> Line:
-        spans = [(lanes.ljust(gutter_width), "cyan"), *name, (" " * (name_width - used), "")]
-        for column in columns:
-            text = column.cells[at]
-            if column.name in _PROSE_COLUMNS:
-                text = page.shorten(text, column.width)
-            faint = column.name in ("input", *_PROSE_COLUMNS) or (at and view.rows[at - 1].is_open)
-            text = pad(text, column.width, cells.COLUMNS[column.name].is_number)
-            spans.append((" " * _GAP + text, "bold" if not at else "dim" if faint else ""))
-        return spans
-
-    lines = captions.heading_lines(view, page)
-    if view.rows:
-        header = " Layer" if gutter else "Layer"
-        lines.append(line("", [(header, "bold")], len(header), 0))
-    for at, (name, used) in enumerate(zip(names, widths)):
-        if used > name_width:
-            name = _shortened(name, name_width, page)
-            used = sum(cell_width(text) for text, _ in name)
-        lines.append(line(gutter[at] if gutter else "", name, used, at + 1))
-    notes = [_UNDRAWN] * has_undrawn
-    if dropped:
-        notes.append(f"There is no room for the column {', '.join(dropped)}.")
-    return lines[: None if view.rows else -1] + captions.closing_lines(view, page, *notes)
-
-
-def _gutter(view: View, page: Page, lanes: bool | None) -> tuple[list[str], bool]:
-    if lanes is False or (lanes is None and is_plain_chain(view)):
-        return [], False
-    laid = lay_out_lanes(view, max(3, page.width // 10))
+    has_lanes = not is_plain_chain(view) if lanes is None else lanes
+    laid = lay_out_lanes(view, max(3, page.width // 10)) if has_lanes else []
     gutter = [
         draw_lanes(lane, boundary=row.item.kind in ("input", "output"), ascii=page.ascii)
         for lane, row in zip(laid, view.rows)
     ]
-    return gutter, any(lane.has_undrawn_sources for lane in laid)
+    gutter_width = max(map(len, gutter), default=0)
+    # Beside lanes, a second set of branching lines would be mistaken for them.
+    guides = [" " * (2 * len(row.last) - 1) if laid else cells.guide(row) for row in view.rows]
+    names = [_name(row, guide, page) for row, guide in zip(view.rows, guides)]
+    widths = [(_width(name[:-1]), _width(name)) for name in names]
+    columns, name_width, dropped = _fit(view, page, page.width - gutter_width, widths)
+    shows_memory = any(column.name == "memory" for column in columns)
+
+    def line(lanes: str, name: Line, at: int) -> Line:
+        spans = [
+            (lanes.ljust(gutter_width), "cyan"),
+            *name,
+            (" " * (name_width - _width(name)), ""),
+        ]
+        for column in columns:
+            text = column.cells[at]
+            if column.name in _PROSE_COLUMNS:
+                text = page.shorten(text, column.width)
+            faint = column.name in ("input", *_PROSE_COLUMNS) or view.rows[at - 1].is_open
+            text = pad(text, column.width, cells.COLUMNS[column.name].is_number)
+            spans.append((" " * _GAP + text, "bold" if not at else "dim" if faint else ""))
+        return spans
+
+    body = [line("", [(" Layer" if laid else "Layer", "bold")], 0)] if view.rows else []
+    for at, name in enumerate(names):
+        if view.rows[at].item.kind == "rest" and not shows_memory:
+            continue
+        fits = widths[at][1] <= name_width
+        body.append(
+            line(
+                gutter[at] if laid else "",
+                name if fits else _shortened(name[:-1], name_width, page),
+                at + 1,
+            )
+        )
+        if not fits and name[-1][0]:  # the marks get a line of their own
+            below = (
+                draw_lanes(LaneRow(None, laid[at].below), boundary=False, ascii=page.ascii)
+                if laid
+                else ""
+            )
+            indent = page.text(guides[at].replace("├", "│").replace("└", " ") + " ")
+            marks = page.shorten(name[-1][0], page.width - gutter_width - len(indent))
+            body.append(
+                [(below.ljust(gutter_width), "cyan"), (indent, "dim"), (marks, name[-1][1])]
+            )
+    notes = [_UNDRAWN] * any(lane.has_undrawn_sources for lane in laid)
+    if dropped:
+        notes.append(f"There is no room for the column {', '.join(dropped)}.")
+    heading = captions.heading_lines(view, page)
+    return (heading + body if body else heading[:-1]) + captions.closing_lines(view, page, *notes)
+
+
+def _width(spans: Line) -> int:
+    return cell_width("".join([text for text, _ in spans]))
 
 
 def _name(row: Row, guide: str, page: Page) -> Line:
@@ -97,18 +115,22 @@ def _name(row: Row, guide: str, page: Page) -> Line:
 
 
 def _shortened(name: Line, room: int, page: Page) -> Line:
-    """Cut the type first, then the marks, the label and the guide. The count of copies stays."""
-    name = list(name)
-    for part, least in ((2, 9), (4, 14), (1, 12), (2, 0), (0, 4), (4, 0), (1, 1)):
-        excess = sum(cell_width(text) for text, _ in name) - room
+    """Cut the type first, then the label and the guide. The count of copies stays."""
+    kind, style = name[2]
+    if kind and (excess := _width(name) - room) > 0:  # `LlamaRMSNorm` says most at its end
+        name[2] = (
+            " " + page.shorten(kind[:0:-1], max(8, cell_width(kind) - 1 - excess))[::-1],
+            style,
+        )
+    for part, least in ((1, 12), (2, 0), (0, 4), (1, 1)):
         text, style = name[part]
-        if excess > 0:
+        if (excess := _width(name) - room) > 0:
             name[part] = page.shorten(text, max(least, cell_width(text) - excess)), style
     return name
 
 
 def _fit(
-    view: View, page: Page, room: int, name_widths: list[int]
+    view: View, page: Page, room: int, name_widths: list[tuple[int, int]]
 ) -> tuple[list[_Column], int, list[str]]:
     """The columns that fit, the width left for names, and the requested columns that do not fit."""
     asked = view.options.columns
@@ -117,9 +139,12 @@ def _fit(
         order, wanted = shown.split(), by_need.split()
     else:
         order, wanted, essential = list(asked), list(asked), len(asked)
-    longest = max([*name_widths, len(" Layer")])
-    # A few long names may be cut to keep a column. Most of them may not.
-    usual = max(sorted(name_widths)[len(name_widths) * 9 // 10] if name_widths else 0, longest - 8)
+    marked = sorted([width for _, width in name_widths] + [len(" Layer")])
+    longest = marked[-1]
+    # The marks of a few rows may move to the next line to keep a column. Those of most may not.
+    usual = max(
+        [marked[max(len(marked) - 4, 0)], len(" Layer"), *(bare for bare, _ in name_widths)]
+    )
     chosen: dict[str, _Column] = {}
     dropped = []
     for need, name in enumerate(wanted):
@@ -129,10 +154,8 @@ def _fit(
         for_names = (
             min(longest, _LEAST_NAMES if asked or not need else 28) if need < essential else usual
         )
-        if name == "input" and asked is None:
-            for_names = longest
         if name in _PROSE_COLUMNS:
-            spare = room - _GAP - (longest if asked is None else min(longest, room // 2))
+            spare = room - _GAP - (usual if asked is None else min(longest, room // 2))
             column = _Column(name, column.cells, min(column.width, max(spare, _LEAST_PROSE)))
         if column.width + _GAP + for_names <= room:
             chosen[name] = column
@@ -142,7 +165,7 @@ def _fit(
     for name in ("output", "input"):
         if name in chosen:
             full = _column(view, page, name, roomy=True)
-            if full.width - chosen[name].width <= room - longest:
+            if full.width - chosen[name].width <= room - usual:
                 room -= full.width - chosen[name].width
                 chosen[name] = full
     return [chosen[name] for name in order if name in chosen], min(longest, max(room, 5)), dropped

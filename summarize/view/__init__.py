@@ -140,9 +140,9 @@ def _in_different_copies(a: tuple[tuple[int, int], ...], b: tuple[tuple[int, int
 
 def _marks(item: Item, holder: Item, is_open: bool, outer_mode: bool | None) -> tuple[str, ...]:
     """What is odd about a row, leaving out what its parent's row has said."""
-    marks = item.marks
-    if "never ran" in holder.marks:
-        marks = tuple(mark for mark in marks if mark != "never ran")
+    marks = tuple(
+        [mark for mark in item.marks if mark not in holder.marks or mark == "in parallel"]
+    )
     if item.trainable < item.params and holder.trainable:
         marks += ("frozen",) if not item.trainable else () if is_open else ("partly frozen",)
     mode = outer_mode if item.training is None else item.training

@@ -83,6 +83,8 @@ class Folder:
         if item.kind == "group":
             item.add_children(self._fold_siblings(members, pattern))
         item.label = _span(named[0], named[-1])
+        if item.kind == "group" and not _NUMBER.search(item.label):
+            item.label, item.type = "loop", ""
         item.repeat = times
         if (
             item.in_flow

@@ -18,6 +18,7 @@ class LaneRow:
     tapped: frozenset[int] = frozenset()
     ended: frozenset[int] = frozenset()
     has_undrawn_sources: bool = False
+    below: frozenset[int] = frozenset()
 
 
 def is_plain_chain(view: View) -> bool:
@@ -36,7 +37,8 @@ def lay_out_lanes(view: View, most: int) -> list[LaneRow]:
     laid: list[LaneRow] = []
     for index, row in enumerate(view.rows):
         if not row.is_vertex:
-            laid.append(LaneRow(None, frozenset(lanes.values())))
+            live = frozenset(lanes.values())
+            laid.append(LaneRow(None, live, below=live))
             continue
         sources = view.sources_of.get(index, [])
         drawn = [source for source in sources if (source, index) not in undrawn]
@@ -46,9 +48,12 @@ def lay_out_lanes(view: View, most: int) -> list[LaneRow]:
         taken = {*lanes.values(), laid[-1].column if laid else None}
         column = min(ended) if ended else next(c for c in range(len(taken) + 1) if c not in taken)
         passing = frozenset(lanes.values()) - tapped
-        laid.append(LaneRow(column, passing, frozenset(tapped), frozenset(ended), drawn != sources))
         if index in last_reader:
             lanes[index] = column
+        below = frozenset(lanes.values())
+        laid.append(
+            LaneRow(column, passing, frozenset(tapped), frozenset(ended), drawn != sources, below)
+        )
     return laid
 
 

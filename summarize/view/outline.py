@@ -87,7 +87,12 @@ class Outline:
         else:
             dtypes = dict.fromkeys(output.dtype for output in node.outputs)
             item = Item(
-                node.kind, node.name, ", ".join(dtypes), module.path, position, position + 1
+                node.kind,
+                node.name,
+                ", ".join(dtypes) if node.type == node.kind else node.type,
+                module.path,
+                position,
+                position + 1,
             )
         self._take_node(item, node)
         if self._flow.weights[position]:
@@ -95,7 +100,7 @@ class Outline:
             own = [held[name] for name in self._flow.weights[position] if name in held]
             own = [weight for weight in own if weight.identity not in self._counted_at]
             self._count(item, own)
-            if 0 < len(own) <= 2:
+            if 0 < len(own) <= 2 and node.kind == "op":
                 item.type = ", ".join(_relative(weight.name, module.path) for weight in own)
         return item
 

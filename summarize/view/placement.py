@@ -8,24 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from summarize.view.layers import Layers, Slot
+from summarize.view.wiring import Wire, route
 
 _GAP = 1
 _MARGIN = 2  # a frame's border and the space inside it
 
 Size = tuple[int, int]
-
-
-class Wire(NamedTuple):
-    """A straight piece of a net, from its top left end."""
-
-    net: int
-    x: int
-    y: int
-    length: int
-    vertical: bool
 
 
 @dataclass
@@ -56,38 +46,53 @@ class Placer:
 
     def place(self, frame: int | None, room: int) -> Block:
         ranks = self.layers.ranks[frame]
+        blocks = self._blocks(ranks, room)
+        lanes: dict[int, list[int]] = {}
+        whole = self._stack(frame, blocks, {}, lanes)
+        # A lane that was pushed aside on its way down does better to start where it ended up.
+        if any(len(set(columns)) > 1 for columns in lanes.values()):
+            outermost = {net: max(xs, key=lambda x: abs(x - xs[0])) for net, xs in lanes.items()}
+            whole = self._stack(frame, blocks, outermost, {})
+        self._enclose(whole)
+        return whole
+
+    def _stack(
+        self,
+        frame: int | None,
+        ranks: list[list[Block]],
+        lane_wishes: dict[int, int],
+        lanes: dict[int, list[int]],
+    ) -> Block:
+        """Put the ranks below each other and wire them. `lanes` receives each lane's columns."""
         whole = Block(frame, 0, 0)
         pins: dict[int, int] = {}
         origins: dict[int, int] = {}
         y = 0 if frame is None else 1
-        for rank, blocks in zip(ranks, self._blocks(ranks, room)):
-            self._arrange(rank, blocks, pins, origins)
-            targets: dict[int, list[int]] = {}
-            for block in blocks:
-                for net, port in block.ports_in.items():
-                    targets.setdefault(net, []).append(block.x + port)
-            if rank is ranks[0]:
-                pins = {
-                    net: (xs[0] + xs[-1]) // 2 if len(targets) == 1 else xs[0]
-                    for net, xs in targets.items()
-                }
+        for slots, blocks in zip(self.layers.ranks[frame], ranks):
+            wishes = self._wishes(slots, blocks, pins, origins, lane_wishes)
+            self._arrange(slots, blocks, wishes, pins)
+            targets = _ports(blocks)
+            if blocks is ranks[0]:
+                readers = _ports([block for block in blocks if block.height])
+                for net, xs in (targets | readers).items():
+                    pins[net] = (xs[0] + xs[-1]) // 2 if len(targets) == 1 else xs[0]
                 whole.ports_in, origins = dict(pins), dict(pins)
-            y = _route(whole.wires, pins, targets, y)
+            y = route(whole.wires, pins, targets, y)
             bottom = y + max(block.height for block in blocks)
             pins = {}
-            for slot, block in zip(rank, blocks):
-                block.y = y
+            for slot, block in zip(slots, blocks):
+                block.y, end = y, y + block.height
                 for net, port in block.ports_out.items():
                     pins[net] = block.x + port
-                    end = y + block.height
                     whole.wires.append(Wire(net, pins[net], end - 1, bottom - end + 1, True))
                     if not slot.passing:
                         origins[net] = pins[net]
-                if not slot.passing:
+                if slot.passing:
+                    lanes.setdefault(slot.row, []).append(block.x)
+                else:
                     whole.children.append(block)
             y = bottom
         whole.ports_out, whole.height = pins, y + (frame is not None)
-        self._enclose(whole)
         return whole
 
     def _blocks(self, ranks: list[list[Slot]], room: int) -> list[list[Block]]:
@@ -116,7 +121,7 @@ class Placer:
         if slot.row in self.layers.ranks:
             return self.place(slot.row, room - 2 * _MARGIN)
         width, height = self.sizes(slot.row)[style]
-        width = max(width, 2 * len(self.layers.reads(slot)) + 3) | 1
+        width = max(width, 4 * len(self.layers.reads(slot)) + 3) | 1
         return Block(
             slot.row,
             width,
@@ -125,29 +130,40 @@ class Placer:
             ports_out=dict.fromkeys(self.layers.gives(slot), width // 2),
         )
 
-    def _arrange(
-        self, rank: list[Slot], blocks: list[Block], pins: dict[int, int], origins: dict[int, int]
-    ) -> None:
-        """Set each block's x, as near below its sources as its neighbours allow."""
+    def _wishes(
+        self,
+        slots: list[Slot],
+        blocks: list[Block],
+        pins: dict[int, int],
+        origins: dict[int, int],
+        lane_wishes: dict[int, int],
+    ) -> list[float]:
+        """Where each block would like its left edge: below the middle of what feeds it."""
         wishes: list[float] = []
-        for slot, block in zip(rank, blocks):
+        for slot, block in zip(slots, blocks):
             nets = [net for net in self.layers.reads(slot) if net in pins]
-            offsets = [block.ports_in.get(net, block.width // 2) for net in nets]
-            if slot.passing and nets:
-                wishes.append(pins[slot.row])
+            if slot.passing:
+                wishes.append(lane_wishes.get(slot.row, pins.get(slot.row, 0)))
             elif self.centred or not nets:
                 wishes.append(
                     wishes[-1] if wishes and pins and not self.centred else -(block.width // 2)
                 )
             else:
-                middle = sum(origins[net] - offset for net, offset in zip(nets, offsets)) / len(
-                    nets
-                )
-                straight = min(
-                    (pins[net] - o for net, o in zip(nets, offsets)), key=lambda x: abs(x - middle)
-                )
-                wishes.append(straight if abs(straight - middle) <= 4 else middle)
-        weights = [1 if slot.passing else 1000 * bool(self.layers.reads(slot)) + 1 for slot in rank]
+                ports = [
+                    block.ports_in[net] if block.children else block.width // 2 for net in nets
+                ]
+                middle = sum(origins[net] - port for net, port in zip(nets, ports)) / len(nets)
+                straight = [pins[net] - port for net, port in zip(nets, ports)]
+                nearest = min(straight, key=lambda x: abs(x - middle))
+                wishes.append(nearest if abs(nearest - middle) <= 4 else middle)
+        return wishes
+
+    def _arrange(
+        self, rank: list[Slot], blocks: list[Block], wishes: list[float], pins: dict[int, int]
+    ) -> None:
+        """Set each block's x. Lanes, and boxes that nothing feeds, make way for the others."""
+        anchored = [not slot.passing and (self.layers.reads(slot) or not pins) for slot in rank]
+        weights = [1_000_000 if flag else 1 for flag in anchored]
         lefts = _spread(wishes, [block.width + _GAP for block in blocks], weights)
         owners = {x: net for net, x in pins.items()}
         edge = lefts[0]
@@ -172,9 +188,10 @@ class Placer:
         for net in nets:
             source = pins.get(net, centre)
             wish = source if source in columns and len(nets) > 1 else centre
-            if wish != source and len(nets) > 1:
-                wish += 2 if source > centre else -2
-            by_nearness = sorted(columns, key=lambda x: (abs(x - wish), abs(x - source)))
+            if wish != source and taken:  # beside those placed, on its own side, so as not to cross
+                wish = max(taken) + 2 if source > centre else min(taken) - 2
+            side = (source > wish) - (source < wish)
+            by_nearness = sorted(columns, key=lambda x: ((x - wish) * side < 0, abs(x - wish)))
             free = (
                 x
                 for x in by_nearness
@@ -213,6 +230,15 @@ class Placer:
         whole.width = max(whole.width, whole.title_x + needed + 1)
 
 
+def _ports(blocks: list[Block]) -> dict[int, list[int]]:
+    """The columns at which the blocks take each net, from left to right."""
+    columns: dict[int, list[int]] = {}
+    for block in blocks:
+        for net, port in block.ports_in.items():
+            columns.setdefault(net, []).append(block.x + port)
+    return columns
+
+
 def _is_clear(block: Block, owners: dict[int, int]) -> bool:
     return all(owners.get(block.x + port, net) == net for net, port in block.ports_in.items())
 
@@ -232,27 +258,3 @@ def _spread(wishes: list[float], widths: list[int], weights: list[int]) -> list[
         pools.append((level, total, count))
     levels = [round(level) for level, _, count in pools for _ in range(count)]
     return [level + offset for level, offset in zip(levels, offsets)]
-
-
-def _route(wires: list[Wire], pins: dict[int, int], targets: dict[int, list[int]], top: int) -> int:
-    """Wire the pins above to the targets below, each bend on a line of its own. Returns the end."""
-    spans = {net: (min(pins[net], *xs), max(pins[net], *xs)) for net, xs in targets.items()}
-    bent = [net for net, (left, right) in spans.items() if left < right]
-    # Whichever way wires move, the one ahead turns first, so that they need not cross.
-    bent.sort(key=lambda net: -pins[net] if spans[net][1] > pins[net] else pins[net])
-    tracks: dict[int, int] = {}
-    for net in bent:
-        left, right = spans[net]
-        blocking = [
-            y
-            for other, y in tracks.items()
-            if spans[other][0] <= right + 1 and left <= spans[other][1] + 1
-        ]
-        tracks[net] = max(blocking, default=top - 1) + 1
-    bottom = max(tracks.values(), default=top - 1) + 1
-    for net, xs in targets.items():
-        turn = tracks.get(net, top - 1)
-        wires.append(Wire(net, pins[net], top - 1, turn - top + 1, True))
-        wires.append(Wire(net, spans[net][0], turn, spans[net][1] - spans[net][0], False))
-        wires += [Wire(net, x, turn, bottom - turn, True) for x in xs]
-    return bottom

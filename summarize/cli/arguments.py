@@ -1,0 +1,155 @@
+"""The command's arguments. This imports nothing heavy, so `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from summarize import __version__
+
+_TARGETS = """\
+Show a PyTorch model's layers, dataflow, shapes, parameters, MACs and memory.
+
+targets:
+  package.module:name, path/file.py:name   a module, a class or a function that makes one
+  timm:resnet50                            a timm model
+  hf:openai-community/gpt2, or a folder    a transformers model, from its configuration alone
+  model.json                               a saved summary
+  model.safetensors, model.pt              weights, as a tree of parameters
+"""
+_EXAMPLES = """\
+examples:
+  summarize torchvision.models:resnet50 -i 1x3x224x224
+  summarize net.py:Net --arg width=64 -i x=1x128:int64 -i mask=1x128:bool -f graph
+  summarize hf:openai-community/gpt2 -o gpt2.html
+  summarize timm:resnet50 -i 64x3x224x224 --train --device cuda --fit 24GiB
+  summarize net.py:Net -i 1x3x32x32 --update README.md --check
+  summarize diff before.json net.py:Net -i 1x3x32x32
+"""
+
+
+class Size(NamedTuple):
+    name: str | None
+    shape: tuple[int | None, ...]
+    dtype: str | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"summarize: {message}\nTry `{self.prog} --help`.\n")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    is_diff = list(argv[:1]) == ["diff"]
+    parser = _Parser(
+        prog="summarize diff" if is_diff else "summarize",
+        usage="summarize TARGET [-i SIZE]... [options]\n       summarize diff A B [-i SIZE]... [options]",
+        description=_TARGETS,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "targets", nargs=2 if is_diff else 1, metavar="TARGET", help=argparse.SUPPRESS
+    )
+    parser.add_argument("--version", action="version", version=f"summarize {__version__}")
+    parser.add_argument("--traceback", action="store_true", help="show where an error arose")
+
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        type=parse_size,
+        metavar="SIZE",
+        help="1x3x224x224 or mask=1x128:bool; once for each input",
+    )
+    add(
+        "--arg",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="KEY=VALUE",
+        help="an argument for the class or function",
+    )
+    add(
+        "--mode",
+        choices=("same", "train", "eval"),
+        help="eval by default, for a model that the command builds",
+    )
+    add("--tracer", choices=("auto", "fx", "hooks"), default="auto")
+    add("--trust", action="store_true", help="open a file that can run code as it loads")
+
+    add = parser.add_argument_group("the view").add_argument
+    add(
+        "-d", "--depth", type=int, metavar="N", help="levels to open; by default what fits a screen"
+    )
+    add("--focus", metavar="PATH", help="show one module, such as layer3.0")
+    add("--fold", action=argparse.BooleanOptionalAction, help="show repeated blocks once")
+    add(
+        "--columns",
+        metavar="A,B",
+        help="input, output, params, trainable, macs, memory, settings, from",
+    )
+    add("--bookkeeping", action="store_const", const=True, help="show views, casts and masks too")
+
+    add = parser.add_argument_group("the output").add_argument
+    add(
+        "-f",
+        "--format",
+        help="table, tree, graph, edges, markdown, mermaid, dot, svg, volumes, html, latex, csv, json",
+    )
+    add("-o", "--output", metavar="FILE", help="write a file, in the format of its suffix")
+    add("--width", type=int, metavar="N")
+    add("--ascii", action="store_true")
+    add("--direction", choices=("TB", "LR"), help="for diagrams")
+    add("--dpi", type=float, help="for .png")
+    add("--update", metavar="README", help="rewrite the block between <!-- summarize --> markers")
+    add("--name", "--block", help="the block of <!-- summarize: NAME -->")
+    add("--check", action="store_true", help="with --update: write nothing, and exit 1 if stale")
+
+    add = parser.add_argument_group("memory").add_argument
+    add("--train", action="store_true", help="report the memory of a training step")
+    add("--fit", metavar="BUDGET", help="print the largest batch for a budget such as 24GiB")
+    add("--optimizer", default="adamw", help="adamw by default; none for inference")
+    add("--autocast", choices=("bfloat16", "float16"))
+    add("--device", choices=("cpu", "cuda"))
+
+    arguments = parser.parse_intermixed_args(argv[is_diff:])
+    if (arguments.check or arguments.name) and not arguments.update:
+        parser.error("--check and --name go with --update README.md")
+    if arguments.update and arguments.output:
+        parser.error("give --update or --output, not both")
+    if is_diff and (arguments.train or arguments.fit):
+        parser.error("--train and --fit do not go with diff")
+    if arguments.fit and not arguments.train and (arguments.update or arguments.output):
+        parser.error("--fit prints one number; add --train for a report to write")
+    return arguments
+
+
+def parse_size(text: str) -> Size:
+    found = re.fullmatch(
+        r"\s*(?:(\w+)\s*=)?\s*[(\[]?([^()\[\]:=]*?),?\s*[)\]]?\s*(?::\s*([\w.]+))?\s*", text
+    )
+    words = re.split(r"\s*[x×X,*]\s*|\s+", found[2].strip()) if found else [""]
+    open_batch = words[0] in ("None", "-1")
+    if not found or not all(word.isdecimal() and int(word) for word in words[open_batch:]):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size; write one such as 1x3x224x224 or mask=1x128:bool"
+        )
+    return Size(found[1], (*[None] * open_batch, *map(int, words[open_batch:])), found[3])
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.isidentifier():
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not KEY=VALUE; write one such as num_classes=10"
+        )
+    try:
+        return key, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError):
+        return key, value

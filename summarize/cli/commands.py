@@ -1,0 +1,150 @@
+"""What the command does with its arguments."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import summarize
+from summarize.cli.arguments import Size
+from summarize.cli.targets import Built, open_target
+from summarize.files import write_whole
+from summarize.readme import block_for, plan_update
+from summarize.render import check_format
+from summarize.render.report import Report
+from summarize.result import Summary
+from summarize.units import parse_bytes
+from summarize.view.options import ViewOptions
+
+_VIEW = ("depth", "fold", "focus", "columns", "bookkeeping")
+
+
+def run(arguments: Namespace) -> int:
+    # Mistakes that we can see now should not wait for torch to load.
+    ViewOptions(**_given(arguments, *_VIEW))
+    if arguments.format and not arguments.output:
+        check_format(arguments.format)
+    if arguments.fit:
+        parse_bytes(arguments.fit)
+    if arguments.update:
+        plan_update(arguments.update, lambda _: "", arguments.name)
+
+    with redirect_stdout(sys.stderr):  # whatever the user's own code prints
+        targets = [
+            open_target(target, dict(arguments.arg), trust=arguments.trust)
+            for target in arguments.targets
+        ]
+        result: Summary | Report | None
+        batch = None
+        if arguments.train or arguments.fit:
+            result, batch = _memory(targets[0], arguments)
+        elif len(targets) == 2:
+            result = summarize.diff(*(_summary(target, arguments) for target in targets))
+        else:
+            if arguments.input and isinstance(targets[0], Summary):
+                raise ValueError(f"{arguments.targets[0]} holds no model to run; leave out -i")
+            result = _summary(targets[0], arguments).view(**_given(arguments, *_VIEW))
+    status = 0 if result is None else _deliver(result, arguments)
+    if batch is not None:
+        print(f"Largest batch in {arguments.fit}: {batch}" if arguments.train else batch)
+    return status
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {
+        name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None
+    }
+
+
+def _summary(target: Built | Summary, arguments: Namespace) -> Summary:
+    if isinstance(target, Summary):
+        return target
+    mode = arguments.mode or ("eval" if target.is_fresh else "same")
+    inputs = _inputs(target, arguments.input)
+    return summarize.summary(
+        target.model, **inputs, mode=mode, tracer=arguments.tracer, verbose=False
+    )
+
+
+def _memory(target: Built | Summary, arguments: Namespace) -> tuple[Report | None, int | None]:
+    if isinstance(target, Summary):
+        raise ValueError(f"--train and --fit need a model, and {arguments.targets[0]} holds none")
+    options = _inputs(target, arguments.input) | _given(arguments, "autocast", "device")
+    if "input_size" not in options:
+        raise ValueError("memory depends on the input; give its size, as in -i 32x3x224x224")
+    options["optimizer"] = None if arguments.optimizer.lower() == "none" else arguments.optimizer
+    report = (
+        summarize.training_memory(target.model, **options, verbose=False)
+        if arguments.train
+        else None
+    )
+    return report, summarize.max_batch(
+        target.model, budget=arguments.fit, **options
+    ) if arguments.fit else None
+
+
+def _inputs(target: Built, sizes: list[Size]) -> dict[str, Any]:
+    """Sizes without a name go to `forward` in order, or replace the model's usual inputs in order."""
+    from summarize.capture.inputs import positional_names
+
+    unnamed = [size for size in sizes if size.name is None]
+    usual = dict(target.usual_inputs)
+    if len(unnamed) == len(sizes) > len(usual):
+        return {
+            "input_size": [size.shape for size in sizes],
+            "dtypes": [size.dtype for size in sizes],
+        }
+    names = (
+        list(usual) if len(usual) >= len(unnamed) else positional_names(target.model, len(unnamed))
+    )
+    named = dict(zip(names, unnamed)) | {size.name: size for size in sizes if size.name}
+    if len(named) < len(sizes):
+        raise ValueError("an input is given twice")
+    if named and not unnamed and not named.keys() & usual.keys():
+        usual = {}
+    batch = sizes[0].shape[:1] if sizes else (1,)
+    shapes = {name: (*batch, *shape[1:]) for name, shape in usual.items()}
+    shapes |= {name: size.shape for name, size in named.items()}
+    return (
+        {"input_size": shapes, "dtypes": {name: size.dtype for name, size in named.items()}}
+        if shapes
+        else {}
+    )
+
+
+def _deliver(result: Summary | Report, arguments: Namespace) -> int:
+    options = _given(arguments, "width", "ascii")
+    if isinstance(result, Summary):
+        options |= _given(arguments, "direction", "dpi")
+    if arguments.update:
+        block = block_for(result.render, arguments.format or "markdown", options)
+        update = plan_update(arguments.update, block, arguments.name)
+        if update.is_stale and arguments.check:
+            print(update.diff().encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+            print(f"summarize: {arguments.update} is out of date", file=sys.stderr)
+            return 1
+        if update.is_stale:
+            update.write()
+        print(
+            f"{arguments.update} {'was updated' if update.is_stale else 'is up to date'}",
+            file=sys.stderr,
+        )
+    elif not arguments.output:
+        result.show(arguments.format or "table", **options)
+    elif isinstance(result, Summary):
+        result.save(arguments.output, arguments.format, **options)
+    else:
+        format = arguments.format or {".md": "markdown", ".txt": "table"}.get(
+            Path(arguments.output).suffix
+        )
+        if format is None:
+            raise ValueError(
+                f"this report can be written as .txt or .md, not as {arguments.output}"
+            )
+        write_whole(
+            arguments.output, f"{result.render(format, **{'width': 100, **options})}\n".encode()
+        )
+    return 0

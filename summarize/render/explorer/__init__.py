@@ -1,0 +1,75 @@
+"""The explorer: one self-contained page, or a fragment of a notebook."""
+
+from __future__ import annotations
+
+import json
+import re
+from functools import cache
+from html import escape
+from importlib.resources import files
+
+from summarize.render import captions, cells
+from summarize.render.explorer.data import page_data
+from summarize.render.text import Page, printable
+from summarize.view import View
+
+# In the order in which they import each other.
+_SCRIPTS = ("dom", "model", "wires", "graph", "viewport", "tree", "details", "main")
+
+
+def render(view: View, page: Page, *, inline: bool = False) -> str:
+    data = json.dumps(page_data(view, page), separators=(",", ":"), ensure_ascii=False)
+    attribute = escape(data, quote=False).replace("'", "&#39;")
+    fragment = (
+        f"<div class=\"summarize-explorer\" data-model='{attribute}'{'' if inline else ' data-page'}>\n"
+        f"{_static_table(view)}\n</div>\n<script>{_script()}</script>"
+    )
+    if inline:
+        return fragment
+    head = {"title": _text(captions.title(view)), "explorer": fragment}
+    return re.sub(
+        r"\{(title|explorer)\}", lambda found: head[found[1]], _asset("page.html")
+    ).rstrip()
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _script() -> str:
+    """The modules joined into one function, so that a page can hold several and leak no name."""
+    joined = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    body = re.sub(r"^import .*\n|^export ", "", joined, flags=re.MULTILINE)
+    return f"(() => {{\n{body}\nmountAll({json.dumps(_asset('explorer.css'))});\n}})();"
+
+
+def _text(words: str) -> str:
+    return escape(printable(words))
+
+
+def _static_table(view: View) -> str:
+    """What is seen where scripts are stripped. The explorer's shadow root hides it."""
+    names = cells.document_columns(view)
+    sides = ["left", *("right" if cells.COLUMNS[name].is_number else "left" for name in names)]
+    layers = [
+        "&emsp;" * (len(row.last) - 1)
+        + _text(f"{cells.name_text(row.item)} {cells.marks_text(row)}".rstrip())
+        for row in view.rows
+    ]
+    columns = [map(_text, cells.column_cells(view, name)) for name in names]
+
+    def row(tag: str, texts: tuple[str, ...]) -> str:
+        inner = "".join(
+            f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in zip(sides, texts)
+        )
+        return f"<tr>{inner}</tr>"
+
+    header = row("th", ("Layer", *(cells.COLUMNS[name].title for name in names)))
+    body = "\n".join(row("td", texts) for texts in zip(layers, *columns))
+    facts = [f"{label}: {text}" for label, text in captions.totals(view.graph)]
+    sentences = [*captions.alarms(view.graph), *facts, *view.graph.notes]
+    return (
+        f"<p><b>{_text(captions.title(view))}</b></p>\n<table>\n{header}\n{body}\n</table>\n"
+        f"<p>{'<br>'.join(map(_text, sentences))}</p>"
+    )

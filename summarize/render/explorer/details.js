@@ -1,0 +1,60 @@
+// All that is known of the selection, or of the model while nothing is selected.
+
+import { element } from "./dom.js";
+
+const NOT_FINITE = 255;
+
+export function detailsPanel(model) {
+  const panel = element("div", { class: "details", "aria-live": "polite" });
+  model.on("paint", () => {
+    panel.replaceChildren(...(model.selected === null ? overview(model) : selection(model)).filter(Boolean));
+  });
+  return panel;
+}
+
+function factList(pairs) {
+  return element("dl", {}, ...pairs.flatMap(([label, ...value]) => [element("dt", {}, label), element("dd", {}, ...value)]));
+}
+
+function overview(model) {
+  return [factList(model.totals), ...model.notes.map((note) => element("p", { class: "note" }, note))];
+}
+
+function selection(model) {
+  const row = model.rows[model.selected];
+  const { feeds, fed } = model.neighbours();
+  const links = (label, role, ids) => {
+    const link = (id) => element("button", { class: `link ${role}`, onclick: () => model.select(id, true) }, model.rows[id].name);
+    return ids.size ? [[label, ...[...ids].map(link)]] : [];
+  };
+  const figures = [
+    ...(row.histogram ? [["Histogram", histogram(row.histogram)]] : []),
+    ...Object.entries(row.pictures ?? {}).map(([label, picture]) => [label, ...thumbnails(picture)]),
+  ];
+  const alarm = row.alarm && element("span", { class: "alarm" }, row.alarm);
+  return [
+    element("h2", {}, element("span", {}, row.name), element("span", { class: "type" }, row.type), alarm),
+    row.marks && element("p", { class: "note" }, row.marks),
+    factList([...figures, ...Object.entries(row.facts ?? {}), ...links("Fed by", "feeds", feeds), ...links("Feeds", "fed", fed)]),
+  ];
+}
+
+function histogram(counts) {
+  const tallest = Math.max(...counts);
+  const bars = counts.map((count) => element("i", { style: `height: ${count && Math.max(4, (100 * count) / tallest)}%` }));
+  return element("div", { class: "histogram" }, ...bars);
+}
+
+function thumbnails({ count, height, width, pixels }) {
+  const bytes = atob(pixels);
+  return Array.from({ length: count }, (_, index) => {
+    const image = new ImageData(width, height);
+    for (let at = 0; at < width * height; at++) {
+      const grey = bytes.charCodeAt(index * width * height + at);
+      image.data.set(grey === NOT_FINITE ? [239, 40, 40, 255] : [grey, grey, grey, 255], 4 * at);
+    }
+    const canvas = element("canvas", { class: "thumbnail", width, height, style: `width: ${count > 4 ? 20 : 56}px` });
+    canvas.getContext("2d").putImageData(image, 0, 0);
+    return canvas;
+  });
+}

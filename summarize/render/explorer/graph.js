@@ -1,0 +1,111 @@
+// The boxes. Python has given each a rank and an order; CSS places them.
+
+import { element, nameOf, svgElement } from "./dom.js";
+import { TOP } from "./model.js";
+import { drawWires } from "./wires.js";
+
+export class Graph {
+  constructor(model) {
+    this.model = model;
+    this.node = element("div", { class: "world" });
+    this.wires = [];
+    this.build();
+    model.on("paint", () => this.paint());
+  }
+
+  build() {
+    this.boxes = new Map();
+    this.rankOf = new Map();
+    this.lanes = new Map();
+    this.svg = svgElement("svg", { class: "wires", "aria-hidden": "true" });
+    const empty = element("p", { class: "empty" }, "No dataflow is known. The tree has the modules.");
+    this.node.replaceChildren(TOP in this.model.ranks ? this.level(TOP) : empty, this.svg);
+  }
+
+  level(frame) {
+    const cells = this.model.ranks[frame].flatMap((slots) => {
+      const first = slots.findIndex((slot) => slot >= 0);
+      const last = slots.findLastIndex((slot) => slot >= 0) + 1;
+      const parts = first < 0 ? [[], [], slots] : [slots.slice(0, first), slots.slice(first, last), slots.slice(last)];
+      return ["left", "middle", "right"].map((side, at) => {
+        const cell = element("div", { class: `rank ${side}` });
+        cell.append(...parts[at].map((slot) => (slot < 0 ? this.lane(frame, ~slot) : this.box(slot, cell))));
+        return cell;
+      });
+    });
+    const level = element("div", { class: "level" });
+    for (const cell of cells) level.append(cell);
+    return level;
+  }
+
+  lane(frame, net) {
+    const lane = element("div", { class: "lane" });
+    const key = `${frame}:${net}`;
+    if (!this.lanes.has(key)) this.lanes.set(key, []);
+    this.lanes.get(key).push(lane);
+    return lane;
+  }
+
+  box(id, cell) {
+    const { model } = this;
+    const row = model.rows[id];
+    const isFrame = model.isFrame(id);
+    const stop = (act) => (event) => {
+      event.stopPropagation();
+      act();
+    };
+    const toggle =
+      id in model.ranks &&
+      element(
+        "button",
+        {
+          class: "toggle",
+          tabindex: "-1",
+          "aria-label": `${isFrame ? "Close" : "Open"} ${row.name}`,
+          onclick: stop(() => model.toggle(id)),
+          ondblclick: stop(() => {}),
+        },
+        isFrame ? "−" : "+",
+      );
+    const figure = !isFrame && row.figures[0] && element("span", { class: "figure" }, row.figures[0]);
+    const box = element(
+      "div",
+      {
+        class: `${isFrame ? "frame" : "box"} ${row.kind}${row.repeat ? " repeated" : ""}`,
+        "data-name": row.name,
+        onclick: stop(() => model.select(id, true)),
+        ondblclick: stop(() => model.toggle(id)),
+      },
+      element("div", { class: "heading" }, toggle, ...nameOf(row), figure),
+      isFrame && this.level(id),
+    );
+    this.boxes.set(id, box);
+    this.rankOf.set(id, cell);
+    return box;
+  }
+
+  /** Where an element lies in the world, whatever the zoom. */
+  rectangle(node) {
+    const [left, top, width, height] = [node.offsetLeft, node.offsetTop, node.offsetWidth, node.offsetHeight];
+    return { left, top, width, height, x: left + width / 2, bottom: top + height };
+  }
+
+  connect() {
+    this.wires = drawWires(this.model, {
+      box: (id) => this.rectangle(this.boxes.get(id)),
+      rank: (id) => this.rectangle(this.rankOf.get(id)),
+      lanes: (frame, net) => (this.lanes.get(`${frame}:${net}`) ?? []).map((lane) => this.rectangle(lane)),
+    });
+    this.svg.replaceChildren();
+    for (const wire of this.wires) this.svg.append(wire.node);
+  }
+
+  paint() {
+    this.model.paint(this.boxes);
+    for (const { edge, node } of this.wires) {
+      const role = this.model.roleOf(edge);
+      node.setAttribute("class", `wire ${role ?? ""}`);
+      if (role) this.svg.append(node);
+    }
+  }
+}

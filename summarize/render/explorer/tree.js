@@ -1,0 +1,84 @@
+// The tree table, which is also the way round the model from the keyboard.
+
+import { element, nameOf } from "./dom.js";
+import { TOP } from "./model.js";
+
+export class Tree {
+  constructor(model) {
+    this.model = model;
+    this.body = element("tbody");
+    const titles = ["Layer", "Output", "Params", "MACs", "Memory"].map((title) => element("th", {}, title));
+    const table = element("table", { role: "treegrid", "aria-label": "Modules" }, element("thead", {}, element("tr", {}, ...titles)), this.body);
+    this.node = element("div", { class: "tree", tabindex: "0", onkeydown: (event) => this.key(event) }, table);
+    this.build();
+    model.on("layout", () => this.build());
+    model.on("paint", () => this.paint());
+    model.on("reveal", (id) => this.reveal(id));
+  }
+
+  build() {
+    this.lines = new Map();
+    this.body.replaceChildren();
+    this.add(TOP, 0);
+  }
+
+  add(parent, depth) {
+    const { model } = this;
+    for (const id of model.children.get(parent)) {
+      const row = model.rows[id];
+      const isOpen = model.children.get(id).length ? model.opened.has(id) : undefined;
+      const arrow = isOpen === undefined ? "" : isOpen ? "▾" : "▸";
+      const marks = row.marks && element("span", { class: "marks" }, row.marks);
+      const line = element(
+        "tr",
+        {
+          class: row.kind,
+          "data-name": row.name,
+          "aria-level": depth + 1,
+          "aria-expanded": isOpen,
+          onclick: () => model.select(id, true),
+          ondblclick: (event) => event.target.matches(".arrow") || model.toggle(id),
+        },
+        element(
+          "td",
+          { style: `padding-left: ${4 + 14 * depth}px`, title: `${row.name} ${row.type ?? ""} ${row.marks ?? ""}` },
+          element("span", { class: "arrow", onclick: () => model.toggle(id) }, arrow),
+          ...nameOf(row),
+          marks,
+        ),
+        ...[row.shape, ...row.figures].map((text) => element("td", {}, text)),
+      );
+      this.lines.set(id, line);
+      this.body.append(line);
+      if (isOpen) this.add(id, depth + 1);
+    }
+  }
+
+  paint() {
+    this.model.paint(this.lines);
+    for (const [id, line] of this.lines) line.setAttribute("aria-selected", id === this.model.selected);
+  }
+
+  /** Not `scrollIntoView`, which would scroll the notebook too. */
+  reveal(id) {
+    const { offsetTop, offsetHeight } = this.lines.get(id);
+    const lowest = offsetTop + offsetHeight - this.node.clientHeight;
+    this.node.scrollTop = Math.min(Math.max(this.node.scrollTop, lowest), offsetTop - 1.5 * offsetHeight);
+  }
+
+  key(event) {
+    const { model } = this;
+    const ids = [...this.lines.keys()];
+    const id = model.selected;
+    const at = ids.indexOf(id);
+    const next = { ArrowDown: ids[at + 1], ArrowUp: ids[Math.max(at - 1, 0)], Home: ids[0], End: ids.at(-1) };
+    if (event.key in next) model.select(next[event.key] ?? id, true);
+    else if (id === null) return;
+    else if (event.key === "Enter" || event.key === " ") model.toggle(id);
+    else if (event.key === "ArrowRight") model.toggle(id, true);
+    else if (event.key !== "ArrowLeft") return;
+    else if (model.opened.has(id)) model.toggle(id, false);
+    else if (model.rows[id].parent !== TOP) model.select(model.rows[id].parent, true);
+    event.preventDefault();
+  }
+}

@@ -1,0 +1,75 @@
+// The edges: curves from box to box, through the lanes that the layout kept free for them.
+
+import { svgElement } from "./dom.js";
+import { TOP } from "./model.js";
+
+/** `placed` gives the rectangle of a row's box, of its rank, and of a net's lanes in a frame. */
+export function drawWires(model, placed) {
+  const wires = new Map();
+  const labelled = new Set();
+  for (const edge of model.edges) {
+    const [from, to] = edge.slice(0, 2).map((id) => model.visible(id));
+    const key = `${from}>${to}`;
+    if (from === to || wires.has(key)) continue;
+    wires.set(key, { edge, from, to, stops: stopsBetween(model, placed, edge[0], from, to) });
+  }
+  const arrivals = Map.groupBy(wires.values(), (wire) => wire.to);
+  const startOf = (wire) => wire.stops.findLast((stop) => stop.isLane) ?? placed.box(wire.from);
+  for (const group of arrivals.values()) group.sort((a, b) => startOf(a).x - startOf(b).x);
+
+  return [...wires.values()].map((wire) => {
+    const [source, target] = [placed.box(wire.from), placed.box(wire.to)];
+    const group = arrivals.get(wire.to);
+    const gap = Math.min(18, (target.width - 16) / group.length);
+    const straight = Math.max(group.findIndex((other) => Math.abs(startOf(other).x - target.x) < 2), -1);
+    const end = target.x + gap * (group.indexOf(wire) - (straight < 0 || group.length > 4 ? (group.length - 1) / 2 : straight));
+    const node = svgElement(
+      "g",
+      { class: "wire" },
+      svgElement("path", { d: pathThrough(source, wire.stops, end, target.top - 5) }),
+      svgElement("path", { class: "head", d: `M${end} ${target.top}l-3.5 -6h7z` }),
+    );
+    if (wire.edge[2] && !labelled.has(wire.from)) {
+      labelled.add(wire.from);
+      node.append(svgElement("text", { x: source.x - 7, y: source.bottom + 12 }, wire.edge[2]));
+    }
+    return { edge: wire.edge, node };
+  });
+}
+
+/** Stretches that the wire runs straight down. It bends only in the gaps between ranks. */
+function stopsBetween(model, placed, net, from, to) {
+  const [up, down] = [model.lineage(from), model.lineage(to)];
+  const leaving = up.filter((id) => !down.includes(id));
+  const entering = down.filter((id) => !up.includes(id));
+  const frames = new Set([...leaving, ...entering].map((id) => model.rows[id].parent ?? TOP));
+  const [top, bottom] = [placed.box(from).bottom, placed.box(to).top];
+  const lanes = [...frames].flatMap((frame) => placed.lanes(frame, net));
+  return [
+    ...lanes.filter((lane) => lane.top >= top && lane.bottom <= bottom).map((lane) => ({ ...lane, isLane: true })),
+    ...leaving.map((id) => ({ leaves: true, top: placed.rank(id).bottom })),
+    ...entering.map((id) => ({ enters: true, top: placed.rank(id).top })),
+  ].sort((a, b) => a.top - b.top);
+}
+
+function pathThrough(source, stops, endX, endY) {
+  let [x, y] = [source.x, source.bottom];
+  let path = `M${x} ${y}`;
+  const downTo = (bottom) => {
+    y = Math.max(y, bottom);
+    path += `V${y}`;
+  };
+  const bendTo = (newX, top) => {
+    const middle = (y + top) / 2;
+    path += `C${x} ${middle} ${newX} ${middle} ${newX} ${top}`;
+    [x, y] = [newX, top];
+  };
+  stops.forEach((stop, at) => {
+    if (stop.leaves) return downTo(stop.top);
+    const next = stops.slice(at).find((later) => later.isLane);
+    const column = next ? next.x : endX;
+    if (Math.abs(column - x) > 0.5) bendTo(column, Math.min(stop.top, endY));
+    return downTo(stop.isLane ? stop.bottom : Math.min(stop.top, endY));
+  });
+  return `${path}V${endY}`;
+}
