@@ -75,6 +75,7 @@ class Module:
     weights: tuple[Weight, ...] = ()
     buffer_bytes: int = 0
     same_as: str | None = None
+    scripted: bool = False  # so the calls inside it cannot be seen
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,12 +44,12 @@ class Update:
         write_whole(self.path, self.content)
 
     def diff(self) -> str:
-        sides = [
+        old, new = [
             text.encode(errors="replace").decode().splitlines() for text in (self.old, self.new)
         ]
         return "\n".join(
             difflib.unified_diff(
-                *sides, f"{self.path} (now)", f"{self.path} (current)", lineterm=""
+                old, new, f"{self.path} (now)", f"{self.path} (current)", lineterm=""
             )
         )
 

@@ -96,7 +96,7 @@ class Summary:
     def first_nonfinite(self) -> Node | None:
         """Where a NaN or an infinity first arose, forward or backward, if values were kept."""
         found = self._graph.nonfinite
-        return found and next(node for node in self.nodes if node.name == found.node)
+        return next((node for node in self.nodes if found and node.name == found.node), None)
 
     @property
     def no_gradient(self) -> Mapping[str, str]:

@@ -112,7 +112,7 @@ def _tree(summary: Summary, designs: dict[object, int], with_ops: bool) -> _Part
 def _ops_by_module(graph: Graph) -> dict[str, list[str]]:
     """What each module's `forward` does between layers, in its first call."""
     first_calls = {call.module: index for index, call in reversed(list(enumerate(graph.calls)))}
-    ops = defaultdict(list)
+    ops: dict[str, list[str]] = defaultdict(list)
     for node in graph.nodes:
         if node.call == first_calls.get(node.module) and not node.bookkeeping:
             ops[node.module] += (
@@ -208,9 +208,8 @@ def _align(old: list[_Part], new: list[_Part]) -> list[Pair]:
     runs = [(0, len(rest[0]), 0, len(rest[1]))]
     pairs = named
     if len(rest[0]) * len(rest[1]) > _MOST_PAIRS_TO_WEIGH:
-        matcher = difflib.SequenceMatcher(
-            None, *([part.design for part in parts] for parts in rest)
-        )
+        first, second = ([part.design for part in parts] for parts in rest)
+        matcher = difflib.SequenceMatcher(None, first, second)
         runs = [(i, j, k, m) for _, i, j, k, m in matcher.get_opcodes()]
     for i, j, k, m in runs:
         befores, afters = rest[0][i:j], rest[1][k:m]

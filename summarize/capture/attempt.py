@@ -62,7 +62,7 @@ def twin_under(tracer: HookTracer, model: nn.Module) -> Iterator[tuple[Twin, nn.
             yield twin, copy
     finally:
         twin.discard()
-        tracer.engine.close()
+        tracer.close()
 
 
 def set_mode(recorder: Recorder, model: nn.Module, mode: str) -> None:
@@ -90,11 +90,10 @@ def attempt(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
         recorder.add_inputs(arguments)
         error = None
         try:
-            if not setup.real:
-                _refuse_exact_type_tests(twin)
+            _check_for_exact_type_tests(twin, tracer)
             with (
                 torch.set_grad_enabled(setup.gradients),
-                torch.jit.optimized_execution(False),
+                private.optimized_execution(False),
                 engine,
             ):
                 set_mode(recorder, copy, setup.mode)
@@ -134,13 +133,16 @@ def take_inventory(
     return inventory
 
 
-def _refuse_exact_type_tests(twin: Twin) -> None:
-    for kind in (
-        {type(module) for module, _ in twin.modules} if twin.has_meta_tensors is False else ()
-    ):
+def _check_for_exact_type_tests(twin: Twin, tracer: HookTracer) -> None:
+    """Neither a proxy nor a shape-only tensor passes `type(x) is Tensor`, or can notice it."""
+    for kind in {type(module) for module, _ in twin.modules}:
         code = getattr(inspect.getattr_static(kind, "forward"), "__code__", None)
         if code is not None and source.tests_for_exact_tensor(code):
-            raise NeedsRealRun(f"{kind.__name__} tests for the exact type torch.Tensor")
+            reason = f"{kind.__name__} tests for the exact type torch.Tensor"
+            if isinstance(tracer.engine, GhostEngine):
+                raise NeedsRealRun(reason)
+            if isinstance(tracer, SymbolicTracer):
+                tracer.give_way(reason, located=False)
 
 
 def _failure(error: Exception, tracer: HookTracer, inventory: Inventory) -> Failure:

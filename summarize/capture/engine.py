@@ -30,6 +30,7 @@ class Engine(private.DispatchMode):
         # Opens a step for an operator that no Python function announced, as in TorchScript.
         self.open_step: Callable[[Any, Any, Any], Any] | None = None
         self.refusal: BaseException | None = None
+        self.value_reads = 0
         self._tracks: WeakRegistry[Track] = WeakRegistry()
         self._storages: WeakRegistry[Storage] = WeakRegistry()
 
@@ -53,6 +54,8 @@ class Engine(private.DispatchMode):
         tracks: list[Track] = []
         frozen = self._freeze(args, tracks)
         named = dict(zip(kwargs, self._freeze(kwargs.values(), tracks))) if kwargs else kwargs
+        if op.depends_on_values:
+            self.value_reads += 1
         if not op.reads_only_shape:
             for track in tracks:
                 step.read(track)
@@ -84,10 +87,23 @@ class Engine(private.DispatchMode):
         """Call a torch function, by a quicker way if there is one."""
         return func(*args, **kwargs)
 
+    def alias(self, tensor: Tensor) -> Tensor:
+        """Another tensor object for the same elements, made without a trace."""
+        outer, self.step = self.step, Step("op", "", 0, 0)
+        try:
+            view: Tensor = torch.ops.aten.alias.default(tensor)
+        finally:
+            self.step = outer
+        return view
+
     def track(self, tensor: Tensor) -> Track:
         track = self._tracks.get(tensor)
         if track is None:
+            if private.is_transformed(tensor):  # as inside vmap
+                return self.track(private.untransformed(tensor))
             with private.plain_torch():
+                if nn.parameter.is_lazy(tensor):  # it is about to get its real size and memory
+                    return Track(layout_of(tensor.data), Storage(self.ledger, 0))
                 track = Track(layout_of(tensor), self.storage_behind(tensor))
             if isinstance(tensor, nn.Parameter):
                 track.weight = WeightUse()
@@ -149,7 +165,7 @@ class RealEngine(Engine):
         outputs = [self.track(tensor) for tensor in flatten(result)]
         for track in outputs:
             track.claim(step)
-        return result, count_macs(op, *frozen, [track.layout for track in outputs])
+        return result, count_macs(op, frozen[0], frozen[1], [track.layout for track in outputs])
 
     def stand_in_for(self, tensor: Tensor) -> Tensor:
         is_weight = isinstance(tensor, nn.Parameter)

@@ -27,8 +27,20 @@ class Ghost(Tensor):
     __torch_function__ = private.no_torch_function
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         raise NeedsRealRun("a shape-only tensor was used outside the thread or call that made it")
+
+    # Models ask these all the time, and torch's own would pass through the function mode.
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.Size(self.track.layout.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self.track.layout.dtype
+
+    def dim(self) -> int:
+        return len(self.track.layout.shape)
 
     def real_value(self) -> Tensor:
         content = self.track.storage.content
@@ -61,7 +73,7 @@ class Ghost(Tensor):
     def __format__(self, format_spec: str) -> str:
         return format(self._ask("item"), format_spec) if format_spec else repr(self)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(..., size={self.track.layout.shape}, dtype={self.track.layout.dtype})"
 
     def data_ptr(self) -> int:
@@ -82,10 +94,10 @@ class Ghost(Tensor):
         self.track = donor.track
 
 
-def make_ghost(track: Track, evaluator: Evaluator) -> Ghost:
+def make_ghost(track: Track, evaluator: Evaluator, requires_grad: bool = False) -> Ghost:
     shape, stride, dtype, device, offset = track.layout
     ghost: Ghost = private.make_wrapper_tensor(
-        Ghost, shape, stride, offset, None, dtype, torch.strided, device
+        Ghost, shape, stride, offset, None, dtype, torch.strided, device, False, requires_grad
     )
     private.forbid_raw_access(ghost)  # an error, where a C++ extension would crash
     ghost.track = track

@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage
 
 from summarize.capture import private
 from summarize.capture.engine import Engine
 from summarize.capture.ghost import Ghost, make_ghost
-from summarize.capture.layout import CPU, Layout, is_ordinary, layout_of
+from summarize.capture.layout import CPU, META, Layout, is_ordinary, is_parameter, layout_of
 from summarize.capture.macs import count_macs
 from summarize.capture.obstacles import NeedsRealRun, Obstacle
 from summarize.capture.ops import Op, flatten, map_layouts
 from summarize.capture.recipes import MADE_UP, MISSING, WEIGHTS, Content, Evaluator, Recipe
 from summarize.capture.shapes import NeedsValues, infer
-from summarize.capture.shortcuts import whole_operator, with_real_sizes
+from summarize.capture.shortcuts import call_with_real_sizes, whole_operator
 from summarize.capture.tracks import Step, Storage, Track, WeightUse
 
 # The size of their results depends on the values of their integer and boolean operands alone.
@@ -40,31 +40,38 @@ class GhostEngine(Engine):
         self.evaluator = Evaluator(may_execute=may_execute)
         self._on_cpu = on_cpu
         self._plans: dict[Any, Plan] = {}
+        self._borrowed: dict[int, tuple[Storage, UntypedStorage]] = {}
 
     def place(self, device: torch.device) -> torch.device:
-        return CPU if self._on_cpu or device.type == "meta" else device
+        return CPU if self._on_cpu or device == META else device
 
     def track(self, tensor: Tensor) -> Track:
         if type(tensor) is Ghost:
             return tensor.track
         track = super().track(tensor)
+        if private.is_transformed(tensor):
+            return track
         if track.storage.content is None and is_ordinary(tensor):
-            track.storage.content = self._content_of(tensor, track.layout)
+            track.storage.content = _content_of(tensor, tensor.untyped_storage())
+            if is_parameter(tensor):
+                track.storage.content.depends |= WEIGHTS
         track.layout = track.layout._replace(device=self.place(track.layout.device))
         return track
 
     def stand_in_for(self, tensor: Tensor) -> Tensor:
         if not is_ordinary(tensor):
             return tensor  # no operator accepts it here, so none can change it
-        storage = self.storage_behind(tensor)
-        layout = layout_of(tensor, self.place(tensor.device))
-        storage.content = storage.content or self._content_of(tensor, layout)
-        ghost = make_ghost(Track(layout, storage), self.evaluator)
+        layout, memory = layout_of(tensor, self.place(tensor.device)), tensor.untyped_storage()
+        known = self._borrowed.get(id(memory))
+        if known is None:
+            storage = Storage(self.ledger, memory.nbytes(), _content_of(tensor, memory))
+            known = self._borrowed[id(memory)] = storage, memory
+        ghost = make_ghost(Track(layout, known[0]), self.evaluator, tensor.requires_grad)
         if vars(tensor):
             vars(ghost).update({**vars(tensor), **vars(ghost)})
-        if isinstance(tensor, nn.Parameter):
+        if is_parameter(tensor):
             self.make_weight(ghost)
-        return ghost.requires_grad_() if tensor.requires_grad else ghost
+        return ghost
 
     def make_weight(self, ghost: Ghost) -> None:
         private.mark_as_parameter(ghost)
@@ -78,19 +85,16 @@ class GhostEngine(Engine):
         storage = Storage(self.ledger, layout.storage_bytes(), content)
         return make_ghost(Track(layout, storage), self.evaluator)
 
-    def _content_of(self, tensor: Tensor, layout: Layout) -> Content:
-        depends = WEIGHTS if isinstance(tensor, nn.Parameter) else 0
-        memory = tensor.untyped_storage()
-        if not tensor.is_meta:
-            return Content(depends, data=memory)
-        whole = Layout((memory.nbytes() // tensor.element_size(),), (1,), layout.dtype, CPU)
-        return Content(depends | MISSING, filler=whole)
-
     def shortcut(self, func: Any, args: Any, kwargs: Any) -> Any:
-        op = whole_operator(func, args, kwargs)
-        if op is None or self.step is None:
-            return func(*with_real_sizes(func, args), **kwargs)
-        return self.perform(op, args, kwargs, self.step)
+        whole = whole_operator(func, args, kwargs)
+        if whole is None or self.step is None:
+            return call_with_real_sizes(func, args, kwargs)
+        return self.perform(*whole, {}, self.step)
+
+    def alias(self, tensor: Tensor) -> Tensor:
+        if type(tensor) is not Ghost:
+            return super().alias(tensor)
+        return make_ghost(Track(tensor.track.layout, tensor.track.storage), self.evaluator)
 
     def apply(
         self, op: Op, given: Any, frozen: Any, tracks: list[Track], step: Step
@@ -215,7 +219,7 @@ class GhostEngine(Engine):
             if not all(is_ordinary(tensor) for tensor in tensors):
                 raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
             layouts = _layouts_for(result)
-        plan = _plan(op, *frozen, layouts)
+        plan = _plan(op, frozen[0], frozen[1], layouts)
         ghosts = self._results(op, plan, given, frozen, contents, step)
         for ghost, tensor in zip(flatten(ghosts), tensors):
             if not (sizes_only and tensor.is_floating_point()):
@@ -237,6 +241,14 @@ class GhostEngine(Engine):
             index = low if low < 0 else high
             self.refusal = IndexError(f"index {index} is out of range for a table of {rows} rows")
             raise self.refusal
+
+
+def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:
+    if not tensor.is_meta:
+        return Content(0, data=memory)
+    return Content(
+        MISSING, filler=Layout((memory.nbytes() // tensor.element_size(),), (1,), tensor.dtype, CPU)
+    )
 
 
 def _plan(op: Op, args: Any, kwargs: Any, result: Any) -> Plan:

@@ -99,6 +99,11 @@ class HookTracer(TorchFunctionMode):
             )
         vars(module)["forward"] = forward
 
+    def close(self) -> None:
+        """Break the reference cycles, so that all is freed at once and without the collector."""
+        self.engine.close()
+        vars(self).clear()
+
     def _note_mishap(self, error: Exception, function: str, args: Any, kwargs: Any) -> None:
         if self.mishap is None or self.mishap.error is not error:
             named = {name: self._given(value) for name, value in kwargs.items()}

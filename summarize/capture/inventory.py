@@ -50,7 +50,11 @@ class Inventory:
         weights = self._weights(module, path) if registered else ()
         buffers = self._buffer_bytes(module) if registered else 0
         training = module.training if registered else None  # `train` does not reach the others
-        self.modules.append(Module(path, kind, _settings(module), training, weights, buffers))
+        scripted = isinstance(module, torch.jit.ScriptModule)
+        settings = "" if scripted else _settings(module)
+        self.modules.append(
+            Module(path, kind, settings, training, weights, buffers, None, scripted)
+        )
         for name, child in private.children_of(module):
             if child is not None:
                 self.add(child, join_path(path, name), registered=registered)
@@ -81,7 +85,8 @@ class Inventory:
                 self.lazy.append(path)
             elif tensor is not None:
                 weights.append(self._weight(tensor, join_path(path, name)))
-        for name, value in vars(module).items():
+        has_packed = torch.ScriptObject in set(map(type, vars(module).values()))
+        for name, value in vars(module).items() if has_packed else ():
             if type(value) is torch.ScriptObject:
                 for index, tensor in enumerate(private.unpack_weights(value)):
                     weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
@@ -108,7 +113,9 @@ class Inventory:
 
     def _buffer_bytes(self, module: nn.Module) -> int:
         buffers = private.own_buffers(self._originals.get(id(module), module))
-        if any([is_lazy(tensor) for _, tensor in buffers]):
+        if not buffers:
+            return 0
+        if any(is_lazy(tensor) for _, tensor in buffers):
             buffers = private.own_buffers(module)
         total = 0
         for _, tensor in buffers:
@@ -118,7 +125,7 @@ class Inventory:
                 and id(tensor) not in self._counted_buffers
             ):
                 self._counted_buffers.add(id(tensor))
-                total += tensor.numel() * tensor.element_size()
+                total += tensor.numel() * tensor.itemsize
         return total
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -47,7 +48,8 @@ class Layout(NamedTuple):
 
     def fresh(self, shape: Sequence[int], dtype: torch.dtype | None = None) -> Layout:
         """A new contiguous tensor on the same device."""
-        return Layout(tuple(shape), contiguous_strides(shape), dtype or self.dtype, self.device)
+        shape = tuple(shape)
+        return Layout(shape, contiguous_strides(shape), dtype or self.dtype, self.device)
 
     def allocate(self, device: torch.device) -> Tensor:
         return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
@@ -63,6 +65,11 @@ def layout_of(tensor: Tensor, device: torch.device | None = None) -> Layout:
     return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, device, offset)
 
 
+def is_parameter(tensor: Tensor) -> bool:
+    kind = type(tensor)  # `isinstance` is slow for Parameter, which has a metaclass
+    return kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter))
+
+
 def is_ordinary(tensor: Tensor) -> bool:
     """Whether a layout and a storage say all there is to say about the tensor."""
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -70,11 +77,13 @@ def is_ordinary(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, nn.Parameter) or not private.has_own_dispatch(tensor)
 
 
+@lru_cache(maxsize=64)
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def contiguous_strides(shape: Sequence[int]) -> Shape:
+@lru_cache(maxsize=4096)
+def contiguous_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)

@@ -137,7 +137,7 @@ def _convolution(args: Any, outputs: list[Layout]) -> int:
 
 @_counts("convolution_backward")
 def _convolution_backward(args: Any, outputs: list[Layout]) -> int:
-    gradient, source, weight, transposed, wanted = *args[:3], args[7], args[10]
+    (gradient, source, weight), transposed, wanted = args[:3], args[7], args[10]
     once = (source if transposed else gradient).numel() * prod(weight.shape[1:])
     return int(once * sum(wanted[:2]))
 

@@ -32,15 +32,12 @@ class Op:
     reads_only_shape: bool
     computes: bool
     is_random: bool
+    depends_on_values: bool
 
     @property
     def family(self) -> str:
         """The name that an operator shares with its in-place form."""
         return self.name.removesuffix("_")
-
-    @property
-    def depends_on_values(self) -> bool:
-        return not self.tags.isdisjoint(("data_dependent_output", "dynamic_output_shape"))
 
     def argument(self, position: int, args: Any, kwargs: Any) -> Any:
         return args[position] if position < len(args) else kwargs.get(self.arguments[position])
@@ -77,6 +74,9 @@ def describe(func: private.Operator) -> Op:
         reads_only_shape=namespace == "aten" and (name.endswith("_like") or name[:4] == "new_"),
         computes=not (is_view or name in _COPIES or "inplace_view" in tags),
         is_random="nondeterministic_seeded" in tags,
+        # `index` has the tag for the sake of boolean masks alone.
+        depends_on_values=name != "index"
+        and not tags.isdisjoint(("data_dependent_output", "dynamic_output_shape")),
     )
 
 
@@ -93,8 +93,12 @@ def map_layouts(value: Any, replace: Callable[[Layout], Any]) -> Any:
 
 def flatten(value: Any, wanted: type = torch.Tensor) -> list[Any]:
     """The tensors (or layouts) among an operator's arguments or results, in order."""
-    if isinstance(value, wanted):
-        return [value]
-    if isinstance(value, (tuple, list)):
-        return [found for item in value for found in flatten(item, wanted)]
-    return []
+    found: list[Any] = []
+    for item in (
+        (value,) if isinstance(value, wanted) or not isinstance(value, (tuple, list)) else value
+    ):
+        if isinstance(item, wanted):
+            found.append(item)
+        elif isinstance(item, (tuple, list)):
+            found += flatten(item, wanted)
+    return found

@@ -23,12 +23,29 @@ no_torch_function: Any = _C._disabled_torch_function_impl
 without_function_modes: Callable[[], AbstractContextManager[None]] = _C.DisableTorchFunction
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 next_autograd_number: Callable[[], int] = _C._autograd._get_sequence_nr
+optimized_execution: Callable[[bool], AbstractContextManager[None]] = (
+    torch.jit._fuser.optimized_execution
+)
+is_transformed: Callable[[Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
+untransformed: Callable[[Tensor], Tensor] = _C._functorch.get_unwrapped
 unfused_attention: Any = torch._scaled_dot_product_attention_math
 magic_methods: dict[str, str] = torch.fx.graph.magic_methods
 pad_packed_sequence: Any = torch._pad_packed_sequence
 
 # Keys of a module's __dict__.
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
+# Tables that a forward pass never reads, or reads only by a hook's own unique id.
+SIDE_TABLES = frozenset(
+    [
+        f"_{name}_hooks"
+        for name in ("state_dict", "state_dict_pre", "load_state_dict_pre", "load_state_dict_post")
+    ]
+    + [
+        "_forward_hooks_with_kwargs",
+        "_forward_pre_hooks_with_kwargs",
+        "_forward_hooks_always_called",
+    ]
+)
 CALL_WITH_HOOKS, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
 
 
@@ -36,6 +53,9 @@ class DispatchMode(TorchDispatchMode):
     """A dispatch mode that imports no dynamo and sets no process-wide flag."""
 
     supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -49,12 +69,20 @@ class DispatchMode(TorchDispatchMode):
         _C._pop_torch_dispatch_stack(None)
 
 
-@contextmanager
-def plain_torch() -> Iterator[None]:
+class plain_torch:
     """Run real kernels on real tensors, unseen by any mode, autocast or autograd."""
-    with _C.DisableTorchFunction(), _C._DisableTorchDispatch(), _C._DisableAutocast():  # noqa: SIM117
-        with torch.no_grad():
-            yield
+
+    def __enter__(self) -> None:
+        self._guards = _C.DisableTorchFunction(), _C._DisableTorchDispatch(), _C._DisableAutocast()
+        for guard in self._guards:
+            guard.__enter__()
+        self._had_grad = torch.is_grad_enabled()
+        _C._set_grad_enabled(False)
+
+    def __exit__(self, *_: object) -> None:
+        _C._set_grad_enabled(self._had_grad)
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
 
 
 @contextmanager
@@ -73,8 +101,8 @@ def schema_of(operator: Operator) -> Any:
 
 def qualified_name(operator: Any) -> str | None:
     """`aten::mm`, from an overload, a packet of them, or a `torch.library.custom_op`."""
-    if schema := schema_of(operator):
-        return str(schema.name)
+    if isinstance(operator, torch._ops.OpOverload):
+        return str(operator._schema.name)
     return getattr(operator, "_qualified_op_name", None) or getattr(operator, "_qualname", None)
 
 
@@ -190,9 +218,14 @@ def unpack_weights(packed: Any) -> list[Tensor]:
     holder: Any = packed
     if ".quantized." not in holder._type().qualified_name() and ".rnn." not in str(holder._type()):
         return []
-    return unpack_weights(
-        holder.unpack() if holder._has_method("unpack") else holder.__getstate__()
-    )
+    if holder._has_method("unpack"):
+        return unpack_weights(holder.unpack())
+    # A recurrent cell lists its biases both by themselves and in the packed layers that it holds.
+    state = holder.__getstate__()
+    layers = [
+        item for item in torch.utils._pytree.tree_leaves(state) if type(item) is torch.ScriptObject
+    ]
+    return unpack_weights(layers or state)
 
 
 def autograd_number(node: Any) -> int:

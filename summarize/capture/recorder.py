@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from summarize.capture import private
 from summarize.capture.engine import Engine
@@ -58,7 +58,7 @@ def tensor_info(layout: Layout) -> TensorInfo:
 def is_builtin_layer(module: nn.Module) -> bool:
     """Whether we know beforehand that the module calls no other."""
     kind = type(module)
-    if kind is nn.MultiheadAttention or isinstance(module, torch.jit.ScriptModule):
+    if kind is nn.MultiheadAttention or issubclass(kind, ScriptModule):
         return True
     return kind.__module__.startswith(("torch.nn.", "torch.ao.")) and not private.children_of(
         module
@@ -119,7 +119,9 @@ class Recorder:
             self._count_step(parent)
             parent.calls_others = True
         # One level into objects: deeper lie caches, which every layer is handed whole.
-        given = tensors_in((*args, *kwargs.values()), objects_deep=1)
+        given = tensors_in(
+            args[0] if len(args) == 1 and not kwargs else (*args, *kwargs.values()), objects_deep=1
+        )
         inputs = tuple([tensor_info(self.engine.track(tensor).layout) for tensor in given])
         clock = self.engine.ledger.clock
         frame = Frame(module, len(self.frames), parent, depth, len(self.steps), clock, inputs)
@@ -206,9 +208,8 @@ class Recorder:
             and track.layout.strided
             and not tensor.is_quantized
         ):
-            outer, self.engine.step = self.engine.step, Step("op", "", 0, 0)
-            tensor = torch.ops.aten.alias.default(tensor)
-            track, self.engine.step = self.engine.track(tensor), outer
+            tensor = self.engine.alias(tensor)
+            track = self.engine.track(tensor)
         track.claim(step)
         return tensor
 

@@ -56,7 +56,7 @@ class _Unknown(fx.Proxy):
     """A tensor of unknown shape."""
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         if source.caller_tests_a_type():
             raise fx.proxy.TraceError("a proxy would take the wrong branch")
         return _Unknown
@@ -117,7 +117,7 @@ class _Sketcher(HookTracer):
         return _Unknown(node, self._builder)
 
     def _add_op(self, node: fx.Node) -> None:
-        target = node.args[1] if node.target is getattr else node.target
+        target: Any = node.args[1] if node.target is getattr else node.target
         name = target.strip("_") if isinstance(target, str) else function_name(target)
         sources = [self._steps[given] for given in node.all_input_nodes if given in self._steps]
         if name in _METADATA or not sources:

@@ -24,7 +24,7 @@ def statistics(tensor: Tensor) -> Stats | None:
         return None
     tensor = tensor.detach()
     flat = tensor.permute(
-        sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+        sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
     ).reshape(-1)
     count = nans = infs = zeros = 0
     low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0

@@ -23,8 +23,9 @@ from summarize.capture.walk import Carrier
 
 _VALUE_READERS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "data_ptr"}
 _OPERATORS = {"abs", *(side + name for name in private.magic_methods for side in ("", "r"))}
+_value_of = operator.attrgetter("value")
 _ON_VALUES = "the path depends on a tensor's values"
-_CONSTANTS = (int, float, bool, str, type(None), torch.dtype, torch.device, type(...))
+_CONSTANTS = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
 
 
 class SymbolicTracer(HookTracer):
@@ -35,33 +36,42 @@ class SymbolicTracer(HookTracer):
         self.graph = fx.Graph()
         self.objection: TraceError | None = None
         self._builder = _Builder(self)
+        self._in_leaf = False
 
     def run(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         if isinstance(model, torch.jit.ScriptModule):
             self.give_way("the model is TorchScript")
-        proxies = _map(
-            (args, kwargs),
-            Tensor,
-            lambda x: ValueProxy(self.graph.placeholder("x"), self._builder, x),
-        )
+        made: dict[int, ValueProxy] = {}  # one for each tensor, as attention asks `key is value`
+
+        def placeholder(x: Tensor) -> ValueProxy:
+            return made.setdefault(id(x), ValueProxy(self.graph.placeholder("x"), self._builder, x))
+
+        proxies = _map((args, kwargs), Tensor, placeholder)
         output = model(*proxies[0], **proxies[1])
         if self.objection:  # the model caught it, and went on along some other path
             raise self.objection
         self.graph.output(self._as_argument(output))
         return _values(output)
 
-    def give_way(self, reason: str) -> NoReturn:
-        place = source.current_place()
+    def give_way(self, reason: str, *, located: bool = True) -> NoReturn:
+        place = source.current_place() if located else ""
         self.objection = self.objection or TraceError(f"{reason} at {place}" if place else reason)
         raise self.objection
 
     def call_module(
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
-        if self.recorder.frame is None or self.engine.step or not is_builtin_layer(module):
+        is_leaf = not private.children_of(module) or is_builtin_layer(module)
+        if self.recorder.frame is None or self._in_leaf or not is_leaf:
             return super().call_module(module, call, args, kwargs)
-        result = super().call_module(module, call, _values(args), _values(kwargs))
-        return self.add_node("call_module", type(module).__name__, args, kwargs, result)
+        self._in_leaf, reads = True, self.engine.value_reads
+        try:
+            result = super().call_module(module, call, _values(args), _values(kwargs))
+        finally:
+            self._in_leaf = False
+        if self.engine.value_reads != reads and not is_builtin_layer(module):
+            self.give_way(f"{_ON_VALUES} in {type(module).__name__}", located=False)
+        return self.add_node("call_module", type(module).__name__, args, kwargs, _values(result))
 
     def leave(self, frame: Frame, output: Any) -> Any:
         if type(output) is not ValueProxy:
@@ -75,8 +85,11 @@ class SymbolicTracer(HookTracer):
             return result
         if isinstance(result, (tuple, list)) and not any(isinstance(x, Tensor) for x in result):
             return result
-        named = {name: self._as_argument(value) for name, value in kwargs.items()}
-        node = self.graph.create_node(kind, target, self._as_argument(args), named, name="step")
+        # Arguments that are set afterwards are spared a slow search for symbolic sizes.
+        node = self.graph.create_node(kind, target, name="step")
+        node.args = self._as_argument(args)
+        if kwargs:
+            node.kwargs = self._as_argument(kwargs)
         if args and type(args[0]) is ValueProxy and args[0].value is result:
             args[0].node = node  # in place: the same tensor, so the same proxy
             proxy: ValueProxy = args[0]
@@ -101,7 +114,12 @@ class SymbolicTracer(HookTracer):
             return tuple([self._as_argument(item) for item in value])
         if issubclass(kind, dict):
             return {key: self._as_argument(item) for key, item in value.items()}
-        return self.graph.create_node("get_attr", "constant") if issubclass(kind, Tensor) else value
+        # The graph must not keep a tensor alive, or an object that holds one.
+        return (
+            self.graph.create_node("get_attr", "constant")
+            if issubclass(kind, Tensor)
+            else kind.__name__
+        )
 
 
 class _Builder(GraphAppendingTracer):
@@ -135,10 +153,15 @@ class ValueProxy(Carrier):
     node: fx.Node
 
     def __init__(self, node: fx.Node, tracer: _Builder, value: Tensor) -> None:
-        vars(self).update(node=node, tracer=tracer, value=value)
+        state = self.__dict__
+        state["node"], state["tracer"], state["value"] = node, tracer, value
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.value.shape
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         if source.caller_tests_a_type():
             self.tracer.owner.give_way("a tensor's type is tested")
         return ValueProxy
@@ -167,7 +190,8 @@ class ValueProxy(Carrier):
         return len(self.value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.unbind(0))
+        rows: tuple[Any, ...] = self.unbind(0)
+        return iter(rows)
 
     def __hash__(self) -> int:
         return id(self)
@@ -186,16 +210,20 @@ for _name, _method in vars(fx.Proxy).items():
     if _name.removeprefix("__").removesuffix("__") in _OPERATORS:
         setattr(ValueProxy, _name, _method)
 # fx would record `x += y` as `x + y`, which has another peak and other edges.
-for _name in "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor setitem".split():  # noqa: SIM905
+for _name in "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor setitem".split():
     setattr(ValueProxy, f"__{_name}__", _in_place(getattr(operator, _name)))
 
 
 def _values(value: Any) -> Any:
-    return _map(value, ValueProxy, operator.attrgetter("value"))
+    return _map(value, ValueProxy, _value_of)
 
 
 def _map(value: Any, wanted: type, replace: Callable[[Any], Any]) -> Any:
     kind = type(value)
+    if kind is tuple:
+        return tuple(
+            [item if type(item) in _CONSTANTS else _map(item, wanted, replace) for item in value]
+        )
     if issubclass(kind, wanted):
         return replace(value)
     if kind is dict:

@@ -129,8 +129,8 @@ class Step:
         if track.storage.writes is not None:
             # A batch norm's count of batches does not make one of its calls feed the next.
             if self.kind != "layer" or track.layout.shape or track.layout.dtype.is_floating_point:
-                self.sources.update(dict.fromkeys(track.origins()))
-        elif producer is not None:
+                self.sources.update(dict.fromkeys([s for s in track.origins() if s is not self]))
+        elif producer is not None and producer is not self:
             self.sources[producer] = None
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
 from summarize.capture import private
@@ -30,6 +31,7 @@ _OBJECTS_DEEP = 4
 _SHARED = frozenset(
     {int, float, bool, str, bytes, type(None), torch.dtype, torch.device, torch.Size}
 )
+_TABLES = frozenset({OrderedDict, dict, set})
 _CONTAINERS = (dict, OrderedDict, defaultdict, list, set, deque)
 
 
@@ -42,14 +44,17 @@ class Twin:
         self._originals: list[Any] = []  # alive, so that their ids stay theirs
         self.modules: list[tuple[nn.Module, nn.Module]] = []
         self.has_meta_tensors = False
+        self._side_table: OrderedDict[int, Any] = OrderedDict()
 
     def of(self, value: Any, depth: int = _OBJECTS_DEEP) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _SHARED:
             return value
         known = self._copies.get(id(value))
         if known is not None:
             return known
+        if kind is tuple:
+            return self._tuple(value, depth)
         if issubclass(kind, Tensor):
             return self._keep(value, self._tensor(value))
         if issubclass(kind, nn.Module):
@@ -74,36 +79,39 @@ class Twin:
         return twin
 
     def _tensor(self, tensor: Any) -> Tensor:
+        kind: Any = type(tensor)
         if is_lazy(tensor):
-            lazy: Tensor = type(tensor)(tensor.requires_grad, tensor.device, tensor.dtype)
+            lazy: Tensor = kind(tensor.requires_grad, tensor.device, tensor.dtype)
             return lazy
         self.has_meta_tensors |= tensor.is_meta
         return self._engine.stand_in_for(tensor)
 
     def _module(self, module: nn.Module) -> nn.Module:
-        if isinstance(module, torch.jit.ScriptModule):
-            twin: nn.Module = self._keep(module, private.copy_script_module(module, self.of))
-            self.modules.append((module, twin))
+        scripted = isinstance(module, torch.jit.ScriptModule)
+        twin = (
+            private.copy_script_module(module, self.of)
+            if scripted
+            else object.__new__(type(module))
+        )
+        self.modules.append((module, self._keep(module, twin)))
+        if scripted:
             return twin
-        twin = self._keep(module, object.__new__(type(module)))
-        self.modules.append((module, twin))
-        state, copies = vars(twin), self._copies
-        for name, value in list(vars(module).items()):
+        state = vars(twin)
+        state.update(vars(module))
+        for name, value in [item for item in state.items() if type(item[1]) not in _SHARED]:
             kind = type(value)
-            if kind in _SHARED:
-                state[name] = value
-            elif kind is OrderedDict and not value:  # most of a module: its tables of hooks
-                state[name] = copies.setdefault(id(value), OrderedDict())
-            else:
+            if kind not in _TABLES or value:
                 state[name] = self.of(value)
+            elif name in private.SIDE_TABLES:  # most of a module is empty tables of hooks
+                state[name] = self._side_table
+            else:
+                state[name] = self._copies.setdefault(id(value), kind())
         state.pop(private.COMPILED_CALL, None)
         if (inner := private.wrapped_module(twin)) is not None:
             state["forward"] = inner.__call__
         if isinstance(twin, nn.RNNBase):
             state["flatten_parameters"] = lambda: None  # it would rearrange the real weights
-        if isinstance(twin, nn.modules.lazy.LazyModuleMixin) and isinstance(
-            self._engine, GhostEngine
-        ):
+        if isinstance(twin, LazyModuleMixin) and isinstance(self._engine, GhostEngine):
             for table in (state[private.PARAMETERS], state[private.BUFFERS]):
                 for name in [name for name, tensor in table.items() if is_lazy(tensor)]:
                     table[name].materialize = functools.partial(
@@ -112,7 +120,9 @@ class Twin:
         return twin
 
     def _tuple(self, value: tuple[Any, ...], depth: int) -> Any:
-        items = [item if type(item) in _SHARED else self.of(item, depth) for item in value]
+        if _SHARED.issuperset(map(type, value)):
+            return value
+        items = [self.of(item, depth) for item in value]
         if all([new is old for new, old in zip(items, value)]):
             return value
         kind = type(value)
@@ -120,6 +130,10 @@ class Twin:
 
     def _container(self, value: Any, depth: int) -> Any:
         kind = type(value)
+        if kind is dict and _SHARED.issuperset(map(type, value)):
+            table = self._keep(value, {})
+            table.update({key: self.of(item, depth) for key, item in list(value.items())})
+            return table
         base: Any = (
             kind if kind in _CONTAINERS else next(b for b in kind.__mro__ if b in _CONTAINERS)
         )

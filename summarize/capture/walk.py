@@ -24,27 +24,40 @@ class Carrier:
 
 def tensors_in(value: Any, objects_deep: int = 8) -> list[Tensor]:
     """Depth first: sequences and dicts in order, any other object by its attributes."""
+    if isinstance(value, Carrier):
+        return [value.value]
+    if isinstance(value, Tensor):
+        return [value]
     found: list[Tensor] = []
     _collect(value, objects_deep, found, set())
     return found
 
 
 def _collect(value: Any, objects_deep: int, found: list[Tensor], open_ids: set[int]) -> None:
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, Tensor):
         found.append(value)
     elif issubclass(kind, Carrier):
         found.append(value.value)
     elif id(value) not in open_ids:
-        if is_record(kind) and not issubclass(kind, Mapping):
+        if _is_object(kind):
             if not objects_deep:
                 return
             objects_deep -= 1
         open_ids.add(id(value))
-        for item in value if kind is tuple or kind is list else (v for _, v in parts_of(value)):
+        items = value if kind is tuple or kind is list else [v for _, v in parts_of(value)]
+        beyond_reach = (
+            not objects_deep and len(items) > 8 and all(map(_is_object, set(map(type, items))))
+        )
+        for item in () if beyond_reach else items:
             if type(item) not in _ATOMS:
                 _collect(item, objects_deep, found, open_ids)
         open_ids.remove(id(value))
+
+
+@lru_cache(maxsize=1024)
+def _is_object(kind: type) -> bool:
+    return is_record(kind) and not issubclass(kind, (Mapping, list, tuple, Carrier))
 
 
 def named_tensors(value: Any, name: str, depth: int = 8) -> Iterator[tuple[str, Tensor]]:
@@ -67,17 +80,19 @@ def parts_of(value: Any) -> list[tuple[Any, Any]]:
         return list(zip(value._fields, value))
     if isinstance(value, (tuple, list, deque, UserList)):
         return list(enumerate(value))
-    return list(attributes_of(value).items()) if is_record(type(value)) else []
+    kind: type = type(value)
+    return list(attributes_of(value).items()) if is_record(kind) else []
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
+    kind: type = type(value)
     slots = {}
-    for name, slot in _slots(type(value)):
+    for name, slot in _slots(kind):
         try:
             slots[name] = slot.__get__(value)
         except AttributeError:
             continue
-    return {**slots, **vars(value)} if type(value).__dictoffset__ else slots
+    return {**slots, **vars(value)} if kind.__dictoffset__ else slots
 
 
 @lru_cache(maxsize=1024)
@@ -94,4 +109,5 @@ def is_record(kind: type) -> bool:
         return False
     if str(kind.__module__).partition(".")[0] in sys.stdlib_module_names:
         return kind.__name__ in _STANDARD_RECORDS or kind in (UserDict, UserList)
-    return bool(kind.__dictoffset__ or _slots(kind)) and not hasattr(kind, "__del__")
+    has_attributes = kind.__dictoffset__ or any("__slots__" in vars(base) for base in kind.__mro__)
+    return bool(has_attributes) and not hasattr(kind, "__del__")

@@ -62,7 +62,7 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 def _summary(target: Built | Summary, arguments: Namespace) -> Summary:
     if isinstance(target, Summary):
         return target
-    mode = arguments.mode or ("eval" if target.is_fresh else "same")
+    mode: Any = arguments.mode or ("eval" if target.is_fresh else "same")
     inputs = _inputs(target, arguments.input)
     return summarize.summary(
         target.model, **inputs, mode=mode, tracer=arguments.tracer, verbose=False

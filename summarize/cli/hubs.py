@@ -43,7 +43,7 @@ def from_transformers(name: str, settings: dict[str, Any]) -> tuple[nn.Module, S
             reason = "it needs code of its own, and summarize runs no remote code"
         raise ValueError(f"cannot read the configuration of {name}: {reason}") from error
     named = [getattr(transformers, kind, None) for kind in config.architectures or ()]
-    kinds = [
+    kinds: list[Any] = [
         kind
         for kind in named
         if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)

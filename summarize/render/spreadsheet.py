@@ -12,7 +12,7 @@ from summarize.view import View
 
 _FIGURES = (
     "params trainable_params param_bytes buffer_bytes macs activation_bytes macs_exact".split()
-)  # noqa: SIM905
+)
 
 
 def render(view: View, page: Page) -> str:

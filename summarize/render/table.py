@@ -154,8 +154,10 @@ def _fit(
         for_names = (
             min(longest, _LEAST_NAMES if asked or not need else 28) if need < essential else usual
         )
+        if asked is None and name in ("input", "settings"):
+            for_names = longest
         if name in _PROSE_COLUMNS:
-            spare = room - _GAP - (usual if asked is None else min(longest, room // 2))
+            spare = room - _GAP - (longest if asked is None else min(longest, room // 2))
             column = _Column(name, column.cells, min(column.width, max(spare, _LEAST_PROSE)))
         if column.width + _GAP + for_names <= room:
             chosen[name] = column

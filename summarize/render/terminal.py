@@ -25,7 +25,9 @@ def show(drawing: Drawing, width: int | None = None, ascii: bool = False) -> Non
     if isinstance(drawn, str):
         print(drawn.encode(console.encoding, "backslashreplace").decode(console.encoding))
     else:
-        console.print(Segments(segments(drawn, styled=not console.no_color)), crop=False)
+        with console.capture() as styled:  # by itself, rich would exit if the pipe is closed
+            console.print(Segments(segments(drawn, styled=not console.no_color)), crop=False)
+        print(styled.get(), end="", flush=True)
 
 
 def segments(lines: list[Line], *, styled: bool = True) -> Iterator[Segment]:

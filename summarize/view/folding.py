@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 from typing import Any
 
 from summarize.view.flow import Flow
@@ -26,7 +27,7 @@ class Folder:
         if len(inner) > 1:
             item.children = self._fold_siblings(item.children, inner)
         # q, k and v are alike but no repeat. Whole blocks are, whatever they are called.
-        name = "" if item.children else _NUMBER.sub("", item.label)
+        name = "" if item.children else _stem(item.label)
         signature = (
             (item.kind, name, item.type, item.settings, item.node and item.node.settings),
             (item.params, item.trainable, item.macs, item.activation_bytes, item.training),
@@ -99,6 +100,11 @@ class Folder:
         return any(
             item.start <= source < item.stop for sources in second_copy for source in sources
         )
+
+
+@lru_cache(maxsize=4096)
+def _stem(label: str) -> str:
+    return _NUMBER.sub("", label)
 
 
 def _span(first: str, last: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from summarize.graph import Graph, Module, Node, Weight, is_within, lineage
+from summarize.graph import Graph, Module, Node, Weight, is_within
 from summarize.view.flow import Flow
 from summarize.view.item import Item
 
@@ -14,7 +14,11 @@ class Outline:
         self._graph, self._flow = graph, flow
         self._modules = {module.path: module for module in graph.modules}
         self._times_called = Counter(call.module for call in graph.calls)
-        self._active = {holder for path in self._times_called for holder in lineage(path)}
+        self._active = {""} if graph.calls else set()
+        for path in self._times_called:
+            while path not in self._active:
+                self._active.add(path)
+                path = path.rpartition(".")[0]
         self._submodules: dict[str, list[Module]] = defaultdict(list)
         for module in graph.modules[1:]:
             self._submodules[module.path.rpartition(".")[0]].append(module)
@@ -46,8 +50,8 @@ class Outline:
             self._take_node(item, only)
             if is_first and graph.measured:
                 self._count(item, list(self._held_by(module).values()))
-                idle = [m for m in self._submodules[module.path] if self._is_dead_weight(m)]
-                item.marks += tuple(f"{_relative(m.path, module.path)} never ran" for m in idle)
+                for idle in filter(self._is_dead_weight, self._submodules.get(module.path, ())):
+                    item.marks += (f"{_relative(idle.path, module.path)} never ran",)
             elif is_first:
                 self._count(item, list(module.weights))
                 item.add_children(self._idle_children(module, module.path))
@@ -174,7 +178,9 @@ class Outline:
         held = self._held_by(module)
         submodules = self._submodules.get(module.path)
         if self._graph.measured and not any(weight.used for weight in held.values()):
-            item.marks = ("never ran",) * bool(held or not _is_empty_container(module, submodules))
+            item.marks = ("never ran",) * bool(
+                held or not (module.scripted or _is_empty_container(module, submodules))
+            )
         if submodules or not module.path:
             item.add_children(self._leftovers(module, module.path))
         else:

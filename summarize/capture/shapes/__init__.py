@@ -7,6 +7,8 @@ no, the real kernel has the last word.
 
 from __future__ import annotations
 
+import re
+from functools import cache
 from typing import Any
 
 import torch
@@ -47,9 +49,16 @@ def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     except NeedsRealRun:
         raise
     except Exception as objection:
-        if op.depends_on_values or op.namespace != "aten" or type(objection) is NotImplementedError:
+        if op.depends_on_values or op.namespace != "aten" or _is_about_meta(objection):
             raise NeedsValues from None
         return _ask_real_kernel(op, args, kwargs, objection)
+
+
+def _is_about_meta(objection: Exception) -> bool:
+    return (
+        type(objection) is NotImplementedError
+        or re.search(r"\b[Mm]eta\b", str(objection)) is not None
+    )
 
 
 def apply_own_rule(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -72,16 +81,25 @@ def _ask_real_kernel(op: Op, args: Any, kwargs: dict[str, Any], objection: Excep
         raise refusal from None
 
 
+@cache
+def _boundless(dtype: torch.dtype) -> Tensor:
+    """Room for any view, since a slice's storage is longer than the slice."""
+    with torch.inference_mode(False):
+        return torch.empty(1 << 56, dtype=dtype, device=META)
+
+
 def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     operands = flatten(args, Layout)
     home = kwargs.get("device") or (operands[0].device if operands else CPU)
-    looks_only = op.is_view or "inplace_view" in op.tags
+    looks_only = op.is_view or (
+        "inplace_view" in op.tags and not op.name.startswith(("resize", "set"))
+    )
 
     def blank(layout: Layout) -> Tensor:
         if device is not META:
             flat = torch.zeros(layout.offset + layout.span(), dtype=layout.dtype, device=device)
-        elif looks_only:  # room for any view, as a slice's storage is longer than the slice
-            flat = torch.empty(1 << 56, dtype=layout.dtype, device=META)
+        elif looks_only:
+            flat = _boundless(layout.dtype)
         else:
             return layout.allocate(META)
         return flat.as_strided(layout.shape, layout.stride, layout.offset)

@@ -52,6 +52,17 @@ def product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | No
     return _plus(bias, matrix_product(*operands))
 
 
+@rule("linear")
+def linear(x: Layout, weight: Layout, bias: Layout | None = None) -> Layout | None:
+    require(
+        x.shape[-1] == weight.shape[1], f"expected {weight.shape[1]} features, got {x.shape[-1]}"
+    )
+    require_same_dtype(x, weight)
+    require(x.dtype is not torch.bool, "cannot multiply boolean matrices")
+    product = x.fresh((*x.shape[:-1], weight.shape[0]))
+    return _plus(bias, product) if bias else product
+
+
 @rule("baddbmm")
 def batched_product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | None:
     return _plus(bias, batched_product(*operands))
@@ -64,7 +75,8 @@ def grouped_product(
     if (left.ndim, right.ndim) not in ((2, 3), (2, 2), (3, 2), (3, 3)) or bias is not None:
         return None
     require_same_dtype(left, right)
-    require(left.shape[-1] == right.shape[-2], f"cannot multiply {left.shape} and {right.shape}")
+    fits = left.shape[-1] == right.shape[-2] or left.ndim == right.ndim == 2  # offsets cut both
+    require(fits, f"cannot multiply {left.shape} and {right.shape}")
     require((offs is None) == (left.ndim == right.ndim == 3), "offsets go with 2-d operands")
     groups = () if left.ndim != right.ndim else (offs or left).shape[:1]
     # Each row starts on a 16-byte boundary.
@@ -133,6 +145,14 @@ def batch_norm(x: Layout, *rest: Any) -> Any:
         return None
     statistics = x.fresh((x.shape[1] if training else 0,), _statistics_dtype(x, *per_channel))
     return image_like(x, x.shape), statistics, statistics
+
+
+@rule("batch_norm")
+def batch_norm_in_eval(x: Layout, *rest: Any) -> Layout | None:
+    for given in filter(None, rest[:4]):
+        require(given.numel() == x.shape[1], f"expected {given.numel()} channels, got {x.shape[1]}")
+    results = batch_norm(x, *rest[:7])
+    return results[0] if results else None
 
 
 @rule("native_layer_norm")

@@ -13,7 +13,11 @@ export function detailsPanel(model) {
 }
 
 function factList(pairs) {
-  return element("dl", {}, ...pairs.flatMap(([label, ...value]) => [element("dt", {}, label), element("dd", {}, ...value)]));
+  return element(
+    "dl",
+    {},
+    ...pairs.flatMap(([label, ...value]) => [element("dt", {}, label), element("dd", {}, ...value)]),
+  );
 }
 
 function overview(model) {
@@ -24,7 +28,12 @@ function selection(model) {
   const row = model.rows[model.selected];
   const { feeds, fed } = model.neighbours();
   const links = (label, role, ids) => {
-    const link = (id) => element("button", { class: `link ${role}`, onclick: () => model.select(id, true) }, model.rows[id].name);
+    const link = (id) =>
+      element(
+        "button",
+        { class: `link ${role}`, onclick: () => model.select(id, true) },
+        model.rows[id].name,
+      );
     return ids.size ? [[label, ...[...ids].map(link)]] : [];
   };
   const figures = [
@@ -35,13 +44,20 @@ function selection(model) {
   return [
     element("h2", {}, element("span", {}, row.name), element("span", { class: "type" }, row.type), alarm),
     row.marks && element("p", { class: "note" }, row.marks),
-    factList([...figures, ...Object.entries(row.facts ?? {}), ...links("Fed by", "feeds", feeds), ...links("Feeds", "fed", fed)]),
+    factList([
+      ...figures,
+      ...Object.entries(row.facts ?? {}),
+      ...links("Fed by", "feeds", feeds),
+      ...links("Feeds", "fed", fed),
+    ]),
   ];
 }
 
 function histogram(counts) {
   const tallest = Math.max(...counts);
-  const bars = counts.map((count) => element("i", { style: `height: ${count && Math.max(4, (100 * count) / tallest)}%` }));
+  const bars = counts.map((count) =>
+    element("i", { style: `height: ${count && Math.max(4, (100 * count) / tallest)}%` }),
+  );
   return element("div", { class: "histogram" }, ...bars);
 }
 
@@ -53,7 +69,12 @@ function thumbnails({ count, height, width, pixels }) {
       const grey = bytes.charCodeAt(index * width * height + at);
       image.data.set(grey === NOT_FINITE ? [239, 40, 40, 255] : [grey, grey, grey, 255], 4 * at);
     }
-    const canvas = element("canvas", { class: "thumbnail", width, height, style: `width: ${count > 4 ? 20 : 56}px` });
+    const canvas = element("canvas", {
+      class: "thumbnail",
+      width,
+      height,
+      style: `width: ${count > 4 ? 20 : 56}px`,
+    });
     canvas.getContext("2d").putImageData(image, 0, 0);
     return canvas;
   });

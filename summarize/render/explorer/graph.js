@@ -26,7 +26,8 @@ export class Graph {
     const cells = this.model.ranks[frame].flatMap((slots) => {
       const first = slots.findIndex((slot) => slot >= 0);
       const last = slots.findLastIndex((slot) => slot >= 0) + 1;
-      const parts = first < 0 ? [[], [], slots] : [slots.slice(0, first), slots.slice(first, last), slots.slice(last)];
+      const parts =
+        first < 0 ? [[], [], slots] : [slots.slice(0, first), slots.slice(first, last), slots.slice(last)];
       return ["left", "middle", "right"].map((side, at) => {
         const cell = element("div", { class: `rank ${side}` });
         cell.append(...parts[at].map((slot) => (slot < 0 ? this.lane(frame, ~slot) : this.box(slot, cell))));

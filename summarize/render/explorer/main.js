@@ -20,7 +20,11 @@ function mount(host, css) {
   const isPage = "page" in host.dataset;
   const viewport = new Viewport(model, new Graph(model), isPage);
   const picture = `data:image/svg+xml,${encodeURIComponent(model.volumes)}`;
-  const volumes = element("div", { class: "volumes", hidden: "" }, model.volumes && element("img", { src: picture, alt: "Feature maps as blocks" }));
+  const volumes = element(
+    "div",
+    { class: "volumes", hidden: "" },
+    model.volumes && element("img", { src: picture, alt: "Feature maps as blocks" }),
+  );
   const search = searchBox(model);
   const app = element("div", { class: `app ${isPage ? "page" : ""}`, "data-theme": startingTheme() });
   const button = (text, onclick) => element("button", { onclick }, text);
@@ -39,7 +43,13 @@ function mount(host, css) {
       }),
     ),
     ...model.alarms.map((alarm) => element("p", { class: "banner" }, alarm)),
-    element("main", {}, viewport.node, volumes, element("aside", {}, new Tree(model).node, detailsPanel(model))),
+    element(
+      "main",
+      {},
+      viewport.node,
+      volumes,
+      element("aside", {}, new Tree(model).node, detailsPanel(model)),
+    ),
   );
   app.addEventListener("keydown", (event) => {
     if (event.key === "Escape") model.select(null);
@@ -73,7 +83,11 @@ function tabs(panels) {
 
 function searchBox(model) {
   const count = element("output");
-  const input = element("input", { type: "search", placeholder: "Search name or type", "aria-label": "Search" });
+  const input = element("input", {
+    type: "search",
+    placeholder: "Search name or type",
+    "aria-label": "Search",
+  });
   input.addEventListener("input", () => {
     model.search(input.value);
     count.textContent = input.value.trim() && `${model.matches.size} found`;
@@ -87,7 +101,9 @@ function searchBox(model) {
 }
 
 function colourChoice(model) {
-  const options = ["kind", "parameters", "MACs", "memory"].map((name) => element("option", {}, `Colour by ${name}`));
+  const options = ["kind", "parameters", "MACs", "memory"].map((name) =>
+    element("option", {}, `Colour by ${name}`),
+  );
   const choice = element("select", { "aria-label": "Colour by" }, ...options);
   choice.addEventListener("change", () => {
     model.measure = choice.selectedIndex ? choice.selectedIndex - 1 : null;

@@ -8,8 +8,17 @@ export class Tree {
     this.model = model;
     this.body = element("tbody");
     const titles = ["Layer", "Output", "Params", "MACs", "Memory"].map((title) => element("th", {}, title));
-    const table = element("table", { role: "treegrid", "aria-label": "Modules" }, element("thead", {}, element("tr", {}, ...titles)), this.body);
-    this.node = element("div", { class: "tree", tabindex: "0", onkeydown: (event) => this.key(event) }, table);
+    const table = element(
+      "table",
+      { role: "treegrid", "aria-label": "Modules" },
+      element("thead", {}, element("tr", {}, ...titles)),
+      this.body,
+    );
+    this.node = element(
+      "div",
+      { class: "tree", tabindex: "0", onkeydown: (event) => this.key(event) },
+      table,
+    );
     this.build();
     model.on("layout", () => this.build());
     model.on("paint", () => this.paint());
@@ -41,7 +50,10 @@ export class Tree {
         },
         element(
           "td",
-          { style: `padding-left: ${4 + 14 * depth}px`, title: `${row.name} ${row.type ?? ""} ${row.marks ?? ""}` },
+          {
+            style: `padding-left: ${4 + 14 * depth}px`,
+            title: `${row.name} ${row.type ?? ""} ${row.marks ?? ""}`,
+          },
           element("span", { class: "arrow", onclick: () => model.toggle(id) }, arrow),
           ...nameOf(row),
           marks,

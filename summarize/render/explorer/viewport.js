@@ -10,10 +10,16 @@ export class Viewport {
   constructor(model, graph, ownsWheel) {
     Object.assign(this, { model, graph, x: 0, y: 0, scale: 1 });
     this.minimap = element("canvas", { class: "minimap", "aria-hidden": "true" });
-    const button = (text, label, act) => element("button", { "aria-label": label, title: label, onclick: act }, text);
+    const button = (text, label, act) =>
+      element("button", { "aria-label": label, title: label, onclick: act }, text);
     this.node = element(
       "div",
-      { class: "viewport", tabindex: "0", role: "group", "aria-label": "Graph: arrows pan, plus and minus zoom, 0 fits" },
+      {
+        class: "viewport",
+        tabindex: "0",
+        role: "group",
+        "aria-label": "Graph: arrows pan, plus and minus zoom, 0 fits",
+      },
       graph.node,
       this.minimap,
       element(
@@ -27,7 +33,10 @@ export class Viewport {
     this.node.addEventListener("pointerdown", (event) => this.drag(event));
     this.node.addEventListener("keydown", (event) => this.key(event));
     this.node.addEventListener("click", (event) => this.dragged && event.stopPropagation(), true);
-    this.node.addEventListener("click", (event) => event.target.closest(".zoom, .minimap") || model.select(null));
+    this.node.addEventListener(
+      "click",
+      (event) => event.target.closest(".zoom, .minimap") || model.select(null),
+    );
     this.node.addEventListener("wheel", (event) => this.wheel(event, ownsWheel), { passive: false });
     model.on("layout", (id) => this.rebuild(id));
     model.on("paint", () => this.place());
@@ -51,7 +60,8 @@ export class Viewport {
   /** The module that opens or closes stays where it is. */
   rebuild(id) {
     const { graph } = this;
-    const anchor = () => (graph.boxes.has(id) ? graph.rectangle(graph.boxes.get(id)) : { x: graph.node.offsetWidth / 2, top: 0 });
+    const anchor = () =>
+      graph.boxes.has(id) ? graph.rectangle(graph.boxes.get(id)) : { x: graph.node.offsetWidth / 2, top: 0 };
     const before = anchor();
     graph.build();
     if (this.node.clientWidth) graph.connect();
@@ -116,7 +126,10 @@ export class Viewport {
         const ratio = this.scale / this.minimapScale;
         this.x = this.node.clientWidth / 2 - (event.clientX - left) * ratio;
         this.y = this.node.clientHeight / 2 - (event.clientY - top) * ratio;
-      } else if (this.dragged || Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) > 4) {
+      } else if (
+        this.dragged ||
+        Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) > 4
+      ) {
         this.dragged = true;
         [this.x, this.y] = [origin.x + event.clientX, origin.y + event.clientY];
       }
@@ -126,7 +139,8 @@ export class Viewport {
     this.dragged = false;
     move(start);
     window.addEventListener("pointermove", move, { signal: done.signal });
-    for (const end of ["pointerup", "pointercancel"]) window.addEventListener(end, () => done.abort(), { signal: done.signal });
+    for (const end of ["pointerup", "pointercancel"])
+      window.addEventListener(end, () => done.abort(), { signal: done.signal });
   }
 
   place() {
@@ -148,8 +162,14 @@ export class Viewport {
       pen.fillStyle = model.isFrame(id) ? "#94a3b826" : model.colours[model.rows[id].family];
       pen.fillRect(box.left, box.top, box.width, box.height);
     }
-    Object.assign(pen, { strokeStyle: "#3b82f6", fillStyle: "#3b82f622", lineWidth: 1.5 / this.minimapScale });
-    pen.rect(...[-this.x, -this.y, this.node.clientWidth, this.node.clientHeight].map((size) => size / this.scale));
+    Object.assign(pen, {
+      strokeStyle: "#3b82f6",
+      fillStyle: "#3b82f622",
+      lineWidth: 1.5 / this.minimapScale,
+    });
+    pen.rect(
+      ...[-this.x, -this.y, this.node.clientWidth, this.node.clientHeight].map((size) => size / this.scale),
+    );
     pen.fill();
     pen.stroke();
   }

@@ -21,8 +21,13 @@ export function drawWires(model, placed) {
     const [source, target] = [placed.box(wire.from), placed.box(wire.to)];
     const group = arrivals.get(wire.to);
     const gap = Math.min(18, (target.width - 16) / group.length);
-    const straight = Math.max(group.findIndex((other) => Math.abs(startOf(other).x - target.x) < 2), -1);
-    const end = target.x + gap * (group.indexOf(wire) - (straight < 0 || group.length > 4 ? (group.length - 1) / 2 : straight));
+    const straight = Math.max(
+      group.findIndex((other) => Math.abs(startOf(other).x - target.x) < 2),
+      -1,
+    );
+    const end =
+      target.x +
+      gap * (group.indexOf(wire) - (straight < 0 || group.length > 4 ? (group.length - 1) / 2 : straight));
     const node = svgElement(
       "g",
       { class: "wire" },
@@ -46,7 +51,9 @@ function stopsBetween(model, placed, net, from, to) {
   const [top, bottom] = [placed.box(from).bottom, placed.box(to).top];
   const lanes = [...frames].flatMap((frame) => placed.lanes(frame, net));
   return [
-    ...lanes.filter((lane) => lane.top >= top && lane.bottom <= bottom).map((lane) => ({ ...lane, isLane: true })),
+    ...lanes
+      .filter((lane) => lane.top >= top && lane.bottom <= bottom)
+      .map((lane) => ({ ...lane, isLane: true })),
     ...leaving.map((id) => ({ leaves: true, top: placed.rank(id).bottom })),
     ...entering.map((id) => ({ enters: true, top: placed.rank(id).top })),
   ].sort((a, b) => a.top - b.top);
@@ -64,12 +71,11 @@ function pathThrough(source, stops, endX, endY) {
     path += `C${x} ${middle} ${newX} ${middle} ${newX} ${top}`;
     [x, y] = [newX, top];
   };
-  stops.forEach((stop, at) => {
-    if (stop.leaves) return downTo(stop.top);
-    const next = stops.slice(at).find((later) => later.isLane);
-    const column = next ? next.x : endX;
-    if (Math.abs(column - x) > 0.5) bendTo(column, Math.min(stop.top, endY));
-    return downTo(stop.isLane ? stop.bottom : Math.min(stop.top, endY));
-  });
+  for (const [at, stop] of stops.entries()) {
+    const column = stops.slice(at).find((later) => later.isLane)?.x ?? endX;
+    const top = Math.min(stop.top, endY);
+    if (!stop.leaves && Math.abs(column - x) > 0.5) bendTo(column, top);
+    downTo(stop.isLane ? stop.bottom : top);
+  }
   return `${path}V${endY}`;
 }

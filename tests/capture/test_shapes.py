@@ -1,0 +1,394 @@
+"""Each shape rule against the real CPU kernel: shape, strides, dtype, and what it refuses."""
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from summarize.capture.layout import layout_of, may_overlap
+from summarize.capture.ops import describe
+from summarize.capture.shapes import apply_own_rule
+from summarize.capture.shapes.rules import RULES, Refused
+
+aten = torch.ops.aten
+pytestmark = pytest.mark.filterwarnings("ignore")
+FLOATS = [torch.float32, torch.float32, torch.float32, torch.float64, torch.bfloat16]
+ANY = [*FLOATS, torch.int64, torch.bool]
+
+
+class Dice:
+    """Draws arguments that are mostly right, and now and then slightly wrong."""
+
+    def __init__(self, data):
+        self.draw = data.draw
+        self.dtype = self.pick(*FLOATS)
+
+    def pick(self, *choices):
+        return self.draw(st.sampled_from(choices))
+
+    def int(self, low=1, high=4):
+        return self.draw(st.integers(low, high))
+
+    def mostly(self, usual, *odd):
+        return self.pick(*odd) if self.int(0, 11) == 7 else usual
+
+    def near(self, size):
+        return self.mostly(size, size + 1, 1)
+
+    def shape(self, low=0, high=4):
+        return [self.int() for _ in range(self.int(low, high))]
+
+    def ints(self, count, low=1, high=3):
+        return [self.int(low, high) for _ in range(count)]
+
+    def tensor(self, shape, dtype=None, plain=False):
+        dtype, rank = dtype or self.mostly(self.dtype, *ANY), len(shape)
+        style = "plain" if plain or not rank else self.pick("plain", "plain", "last", "any", "gaps")
+        if style == "gaps":
+            return torch.zeros([*shape[:-1], 2 * shape[-1]], dtype=dtype)[..., ::2]
+        order = list(range(rank))
+        if style == "last" and rank > 2:
+            order = [0, *range(2, rank), 1]
+        elif style == "any":
+            order = self.draw(st.permutations(order))
+        stored = torch.zeros([shape[axis] for axis in order], dtype=dtype)
+        return stored.permute([order.index(axis) for axis in range(rank)])
+
+    def broadcastable(self, shape, dtype=None):
+        sizes = [self.pick(size, size, 1) for size in shape[self.int(0, len(shape)) // 2 :]]
+        return self.tensor([self.near(size) for size in sizes], dtype)
+
+    def maybe(self, shape):
+        return self.pick(self.tensor(shape, plain=True), None)
+
+    def image(self):
+        return self.tensor(
+            [self.int(), self.int(), self.int(1, 7), self.int(1, 7)][self.mostly(0, 1) :]
+        )
+
+
+def binary(d):
+    shape, ops = (
+        d.shape(),
+        (
+            aten.add.Tensor,
+            aten.mul.Tensor,
+            aten.div.Tensor,
+            aten.sub.Tensor,
+            aten.lt.Tensor,
+            aten.add_.Tensor,
+        ),
+    )
+    other = d.pick(d.broadcastable(shape, d.pick(*ANY)), d.broadcastable(shape), 2, 0.5)
+    op = d.pick(*ops)
+    assume(op is not aten.lt.Tensor or torch.is_tensor(other))
+    return op, d.tensor(shape, d.pick(*ANY)), other
+
+
+def unary(d):
+    names = "relu relu_ silu gelu sigmoid tanh neg rsqrt hardswish hardsigmoid hardtanh leaky_relu elu mish"
+    return getattr(aten, d.pick(*names.split())).default, d.tensor(d.shape())
+
+
+def convolution(d):
+    rank, groups, transposed = d.pick(2, 2, 1, 3), d.int(1, 2), d.pick(False, True)
+    inputs, outputs = d.int(), d.int()
+    x = d.tensor([d.int(), d.near(inputs * groups), *d.ints(rank, 1, 6)])
+    filters = [inputs * groups, outputs] if transposed else [outputs * groups, inputs]
+    weight, bias = (
+        d.tensor([*filters, *d.ints(rank)], plain=True),
+        d.maybe([d.near(outputs * groups)]),
+    )
+    extra = d.ints(rank, 0, 1) if transposed else [0] * rank
+    geometry = d.ints(rank), d.ints(rank, 0, 1), d.ints(rank, 1, 2)
+    return aten.convolution.default, x, weight, bias, *geometry, transposed, extra, groups
+
+
+def product(op, batched, biased):
+    def arguments(d):
+        lead, (n, k, m) = [d.int()] * batched, d.ints(3)
+        operands = d.tensor([*lead, n, k]), d.tensor([*map(d.near, lead), d.near(k), m])
+        return op, *[d.broadcastable([*lead, n, m])] * biased, *operands
+
+    return arguments
+
+
+def linear(d):
+    shape, outputs = d.shape(1), d.int()
+    return (
+        aten.linear.default,
+        d.tensor(shape, plain=True),
+        d.tensor([outputs, d.near(shape[-1])]),
+        d.maybe([outputs]),
+    )
+
+
+def batch_norm(d, whole):
+    x = d.tensor(d.shape(2, 5))
+    channels = [d.near(x.shape[1]) if whole else x.shape[1]]
+    given = [d.tensor(channels, d.dtype, plain=True) for _ in range(4)]
+    if whole:
+        return aten.batch_norm.default, x, *given, False, 0.1, 1e-5, False
+    return aten.native_batch_norm.default, x, *given, d.pick(False, True), 0.1, 1e-5
+
+
+def layer_norm(d):
+    x = d.tensor(d.shape(1))
+    shape = [d.near(size) for size in x.shape[-d.int(1, 2) :]]
+    return aten.native_layer_norm.default, x, shape, *[d.maybe(shape)] * 2, 1e-5
+
+
+def group_norm(d):
+    x = d.tensor([d.int(), 4, d.int(), d.int()])
+    x = x.contiguous(memory_format=d.pick(torch.contiguous_format, torch.channels_last))
+    sizes = len(x), 4, x[0, 0].numel(), d.pick(1, 2, 3)
+    return aten.native_group_norm.default, x, *[d.maybe([d.near(4)])] * 2, *sizes, 1e-5
+
+
+def cat(d):
+    shape = d.shape(1)
+    axis = d.int(-len(shape), len(shape) - 1)
+    sizes = [
+        [d.int() if i == axis % len(shape) else d.near(n) for i, n in enumerate(shape)]
+        for _ in range(d.int())
+    ]
+    return aten.cat.default, [d.tensor(d.mostly(size, [0])) for size in sizes], axis
+
+
+def attention(d):
+    batch, heads, length, other, width = d.ints(5)
+    query = d.tensor([batch, length, heads, width], d.dtype, True).transpose(1, 2)
+    query = d.pick(query, query.contiguous())
+    key = d.tensor([batch, heads, other, d.near(width)], d.dtype, True)
+    return aten._scaled_dot_product_flash_attention_for_cpu.default, query, key, key
+
+
+def recurrent(name, gates):
+    def arguments(d):
+        features, width, batch, length = d.ints(4)
+        two_way, batch_first = d.pick(False, True), d.pick(False, True)
+        dtype = torch.float64 if name == "lstm" else d.dtype
+        weights = [d.tensor([gates * width, n], dtype, True) for n in (features, width)] * (
+            1 + two_way
+        )
+        state = d.tensor([1 + two_way, batch, width], dtype, True)
+        sizes = [batch, length] if batch_first else [length, batch]
+        x = d.tensor([*sizes, d.near(features)], d.mostly(dtype, torch.float32), True)
+        states = [state, state] if name == "lstm" else state
+        return (
+            getattr(aten, name).input,
+            x,
+            states,
+            weights,
+            False,
+            1,
+            0.0,
+            False,
+            two_way,
+            batch_first,
+        )
+
+    return arguments
+
+
+def lstm_layer(d):
+    features, width, batch, length = d.ints(4)
+    weights = [torch.zeros(4 * width, *size) for size in ([features], [width], [], [])]
+    x, state = torch.zeros(length, batch, features), torch.zeros(batch, width)
+    return (
+        aten.mkldnn_rnn_layer.default,
+        x,
+        *weights,
+        state,
+        state,
+        False,
+        [],
+        2,
+        width,
+        1,
+        True,
+        False,
+        False,
+        False,
+    )
+
+
+def grouped(d):
+    if not hasattr(torch.nn.functional, "grouped_mm"):
+        pytest.skip("this torch has no grouped_mm for the CPU")
+    rows, inner, columns = (8 * size for size in d.ints(3))
+    flat = d.pick((True, False), (False, True), (True, True), (False, False))
+    left = torch.zeros([2, rows, inner][flat[0] :])
+    right = torch.zeros([2, d.mostly(inner, inner + 8), columns][flat[1] :])
+    return (
+        aten._grouped_mm.default,
+        left,
+        right,
+        torch.tensor([0, 8], dtype=torch.int32) if any(flat) else None,
+    )
+
+
+def pooling(d):
+    return d.image(), d.ints(2), d.pick([], d.ints(2)), d.ints(2, 0, 1)
+
+
+def same_shape(d, count):
+    shape = d.shape()
+    return [d.tensor(shape)] + [d.broadcastable(shape, torch.bool if count == 3 else None)]
+
+
+CALLS = {
+    "binary": binary,
+    "unary": unary,
+    "where": lambda d: (aten.where.self, *same_shape(d, 3)[::-1], d.tensor([])),
+    "convolution": convolution,
+    "mm": product(aten.mm.default, 0, 0),
+    "bmm": product(aten.bmm.default, 1, 0),
+    "addmm": product(aten.addmm.default, 0, 1),
+    "baddbmm": product(aten.baddbmm.default, 1, 1),
+    "linear": linear,
+    "_grouped_mm": grouped,
+    "batch_norm": lambda d: batch_norm(d, True),
+    "native_batch_norm": lambda d: batch_norm(d, False),
+    "native_layer_norm": layer_norm,
+    "native_group_norm": group_norm,
+    "max_pool2d_with_indices": lambda d: (
+        aten.max_pool2d_with_indices.default,
+        *pooling(d),
+        d.ints(2, 1, 2),
+        d.pick(False, True),
+    ),
+    "avg_pool2d": lambda d: (aten.avg_pool2d.default, *pooling(d), d.pick(False, True)),
+    "_adaptive_avg_pool2d": lambda d: (aten._adaptive_avg_pool2d.default, d.image(), d.ints(2)),
+    "upsample_nearest2d": lambda d: (aten.upsample_nearest2d.default, d.image(), d.ints(2)),
+    "upsample_bilinear2d": lambda d: (
+        aten.upsample_bilinear2d.default,
+        d.image(),
+        d.ints(2),
+        False,
+    ),
+    "upsample_bicubic2d": lambda d: (aten.upsample_bicubic2d.default, d.image(), d.ints(2), False),
+    "_scaled_dot_product_flash_attention_for_cpu": attention,
+    "lstm": recurrent("lstm", 4),
+    "gru": recurrent("gru", 3),
+    "rnn_tanh": recurrent("rnn_tanh", 1),
+    "rnn_relu": recurrent("rnn_relu", 1),
+    "mkldnn_rnn_layer": lstm_layer,
+    "cat": cat,
+    "stack": lambda d: (
+        aten.stack.default,
+        d.pick(same_shape(d, 2), [d.tensor(d.shape())] * 2),
+        d.int(-2, 2),
+    ),
+    "constant_pad_nd": lambda d: (
+        aten.constant_pad_nd.default,
+        d.tensor(d.shape(1)),
+        d.ints(d.pick(2, 4, 3), 0, 1),
+    ),
+    "roll": lambda d: (aten.roll.default, d.tensor(d.shape(1)), [1], [d.int(-2, 2)]),
+    "embedding": lambda d: (
+        aten.embedding.default,
+        d.tensor(d.ints(2)),
+        d.tensor(d.shape(), d.mostly(torch.int64, torch.float32)),
+    ),
+    "index": lambda d: (
+        aten.index.Tensor,
+        d.tensor(d.shape(1)),
+        [d.tensor(d.shape(0, 2), d.mostly(torch.int64, torch.float32)) for _ in range(d.int(1, 2))],
+    ),
+    "sum": lambda d: (
+        aten.sum.dim_IntList,
+        d.tensor(d.shape()),
+        d.ints(d.int(0, 2), -2, 2),
+        d.pick(False, True),
+    ),
+    "mean": lambda d: (
+        aten.mean.dim,
+        d.tensor(d.shape()),
+        d.ints(d.int(0, 2), -2, 2),
+        d.pick(False, True),
+    ),
+    "_softmax": lambda d: (aten._softmax.default, d.tensor(d.shape()), d.int(-2, 2), False),
+    "_log_softmax": lambda d: (aten._log_softmax.default, d.tensor(d.shape()), d.int(-2, 2), False),
+    "_safe_softmax": lambda d: (
+        aten._safe_softmax.default,
+        d.tensor(d.shape(), plain=True),
+        d.int(-2, 2),
+    ),
+    "masked_fill": lambda d: (
+        aten.masked_fill.Scalar,
+        *same_shape(d, d.mostly(3, 2)),
+        d.pick(1.0, -1e39),
+    ),
+    "copy_": lambda d: (aten.copy_.default, *same_shape(d, 2)),
+    "fill_": lambda d: (aten.fill_.Scalar, d.tensor(d.shape()), 1),
+    "arange": lambda d: (aten.arange.start_step, *d.ints(3, -4, 6)),
+    "full": lambda d: (aten.full.default, d.shape(), d.pick(1, 1.0, True)),
+    "full_like": lambda d: (aten.full_like.default, d.tensor(d.shape()), 1),
+    "new_full": lambda d: (aten.new_full.default, d.tensor([2]), d.shape(), 1),
+    "scalar_tensor": lambda d: (aten.scalar_tensor.default, d.pick(1, 1.0)),
+}
+for name in "clone _to_copy empty_like zeros_like ones_like zero_".split():
+    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor(d.shape()))
+for name in "rand_like randn_like uniform_ normal_".split():
+    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor(d.shape(), d.dtype))
+CALLS["bernoulli_"] = lambda d: (aten.bernoulli_.float, d.tensor(d.shape()), 0.5)
+CALLS["empty"] = lambda d: (aten.empty.memory_format, d.ints(2, -1))
+for name in "zeros ones rand randn".split():
+    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.ints(2, -1))
+for name in "new_empty new_zeros new_ones".split():
+    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor([2]), d.shape())
+
+
+def frozen(value):
+    if isinstance(value, (tuple, list)):
+        return tuple(map(frozen, value))
+    return layout_of(value) if torch.is_tensor(value) else value
+
+
+def facts(result):
+    """The stride of an axis with one element, or of an empty tensor, has no meaning."""
+    layouts = [result] if hasattr(result, "shape") else [x for x in result if x is not None]
+    return [
+        (
+            x.shape,
+            x.dtype,
+            [step for step, size in zip(x.stride, x.shape) if size > 1 and x.numel()],
+        )
+        for x in layouts
+    ]
+
+
+def test_every_rule_is_tested():
+    assert set(RULES) - set(CALLS) == {"flex_attention"}  # which has no CPU kernel of its own
+
+
+@pytest.mark.parametrize("name", CALLS)
+@settings(max_examples=2 * settings().max_examples)
+@given(data=st.data())
+def test_rule_matches_the_real_kernel(name, data):
+    op, *args = CALLS[name](Dice(data))
+    try:
+        ours = apply_own_rule(describe(op), frozen(args), {})
+    except Refused:
+        with pytest.raises((RuntimeError, IndexError, ValueError)):
+            op(*args)
+        return
+    assume(ours is not None)
+    with torch.no_grad():
+        real = facts(frozen(op(*args)))
+    count = 3 if name == "mkldnn_rnn_layer" else None  # its workspace is an estimate
+    assert facts(ours)[:count] == real[:count]
+
+
+@given(data=st.data())
+def test_views_that_share_an_element_are_never_called_disjoint(data):
+    base = torch.arange(60).view(3, 4, 5)
+
+    def part(size):
+        start = data.draw(st.integers(0, size - 1))
+        return slice(start, data.draw(st.integers(start + 1, size)), data.draw(st.integers(1, 2)))
+
+    a, b = (base[tuple(map(part, base.shape))] for _ in range(2))
+    shared = set(a.flatten().tolist()) & set(b.flatten().tolist())
+    assert may_overlap(layout_of(a), layout_of(b)) or not shared

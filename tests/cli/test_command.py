@@ -1,0 +1,158 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from examples.cnn import Net
+from summarize.cli import main
+from summarize.cli.arguments import parse_size
+from tests.conftest import ROOT
+
+NET = f"{ROOT / 'examples' / 'cnn.py'}:Net"
+MODELS = """
+from torch import nn
+print("loading")
+class Masked(nn.Module):
+    def forward(self, x, mask=None):
+        return x.masked_fill(mask, 0)
+ready = nn.Linear(2, 3)
+def broken():
+    return 1 / 0
+"""
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text(MODELS)
+
+    def command(*argv):
+        try:
+            status = main(argv)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize("text", ["1x3x8", "1,3,8", "(1, 3, 8)", "1×3×8", "[1,3,8]", "1 3 8"])
+def test_sizes(text):
+    assert parse_size(text) == (None, (1, 3, 8), None)
+    assert parse_size(f"mask={text}:bool") == ("mask", (1, 3, 8), "bool")
+
+
+def test_code_targets(run):
+    params = 28 * 8 + 4 * (73 * 8 + 16) + 9 * 10
+    assert f"Parameters  {params:,}" in run(NET, "--arg", "width=8", "-i", "1x3x8x8")[1]
+    assert "Parameters  9," in run("mine:ready")[1]
+    status, out, err = run("mine.py:Masked", "-i", "2x3", "-i", "mask=2x3:bool", "-f", "edges")
+    assert (status, err) == (0, "loading\n")
+    assert out.splitlines()[2] == "masked_fill = masked_fill(x, mask) -> 2×3"
+
+
+def test_save_load_and_diff(run):
+    assert run(NET, "-i", "1x3x8x8", "-o", "a.json") == (0, "", "")
+    assert "blocks.0–3 Block ×4" in run("a.json", "--depth", "1")[1]
+    assert "1 change" in run("diff", "a.json", NET, "--arg", "classes=5", "-i", "1x3x8x8")[1]
+
+
+def test_memory(run):
+    assert "Saved for backward" in run(NET, "-i", "2x3x8x8", "--train")[1]
+    training, inference = (
+        int(run(NET, "-i", "2x3x8x8", "--fit", "1GiB", *more)[1])
+        for more in ([], ["--optimizer", "none"])
+    )
+    assert 1000 < training < inference
+
+
+def test_update_and_check(run, tmp_path):
+    (tmp_path / "R.md").write_text("<!-- summarize -->\n<!-- /summarize -->\n")
+    command = (NET, "-i", "1x3x8x8", "--update", "R.md")
+    status, out, _ = run(*command, "--check")
+    assert (status, "+**Net**" in out, "Net" in (tmp_path / "R.md").read_text()) == (1, True, False)
+    assert [run(*command)[0], run(*command, "--check")[0]] == [0, 0]
+
+
+def test_files_of_weights(run):
+    torch.save({"epoch": 3, "state_dict": Net().state_dict()}, "net.pt")
+    assert "Parameters  38,474" in run("net.pt")[1]
+    pytest.importorskip("safetensors.torch").save_file(Net().state_dict(), "net.safetensors")
+    assert "Parameters  38,474" in run("net.safetensors")[1]
+    os.truncate("net.safetensors", 9000)
+    assert "cut off" in run("net.safetensors")[2]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["whole.pt", "script.pt", "export.pt2"])
+def test_files_that_can_run_code_need_trust(run, name):
+    model = nn.Sequential(nn.Linear(2, 3))
+    torch.save(model, "whole.pt")
+    torch.jit.script(model).save("script.pt")
+    torch.export.save(torch.export.export(model, (torch.ones(1, 2),)), "export.pt2")
+    status, out, err = run(name, "-i", "1x2")
+    assert (status, out, "can run any code" in err, "--trust" in err) == (2, "", True, True)
+    assert "6 MACs" in run(name, "-i", "1x2", "--trust")[1]
+
+
+def test_timm(run):
+    pytest.importorskip("timm")
+    assert "4,089,184,256 MACs" in run("timm:resnet50")[1]
+    assert "resnet50" in run("timm:resnet5o")[2]
+
+
+def test_a_transformers_folder(run, tmp_path):
+    pytest.importorskip("transformers").GPT2Config(
+        architectures=["GPT2LMHeadModel"]
+    ).save_pretrained("gpt2")
+    assert "16,114,089,984 MACs" in run("hf:gpt2")[1]
+    assert "2×8×50257" in run("gpt2", "-i", "2x8")[1]
+    (tmp_path / "gpt2" / "own.py").write_text("open('ran', 'w')")
+    (tmp_path / "gpt2" / "config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.C"}})
+    )
+    assert "runs no remote code" in run("gpt2")[2]
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        (["nowhere.pt"], "no file nowhere.pt"),
+        (["mine.py"], "mine.py:Net"),
+        (["mine.py:Nope"], "it has Masked, ready"),
+        (["mine.py:broken"], "ZeroDivisionError"),
+        (["no_such.package:Net"], "cannot import"),
+        ([NET, "-i", "1xax3"], "not a size"),
+        ([NET, "-i", "1x4x8x8"], "`in_channels` is 3"),
+        ([NET, "-f", "yaml"], "unknown format"),
+        ([NET, "-o", "a/b.md"], "no folder"),
+        ([NET, "--update", "none.md"], "no such file"),
+        ([NET, "--check"], "--update"),
+        ([NET, "--train"], "-i 32x"),
+    ],
+)
+def test_mistakes(run, argv, cause):
+    status, out, err = run(*argv)
+    assert (status, out, "Traceback" in err) == (2, "", False)
+    assert cause in err
+
+
+def test_help_needs_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "summarize", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert ("examples:" in done.stdout, " torch\n" in done.stderr) == (True, False)
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "summarize", "tests/data/version1.json"]
+    done = subprocess.run(command, cwd=ROOT, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")

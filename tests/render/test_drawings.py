@@ -1,0 +1,123 @@
+"""Reading the edges back from the characters gives exactly the view's edges."""
+
+import re
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from tests.models import Wired, summary, wired_models
+
+UP, DOWN, LEFT, RIGHT = (-1, 0), (1, 0), (0, -1), (0, 1)
+ARMS = {
+    "│": {UP, DOWN},
+    "─": {LEFT, RIGHT},
+    "╭": {DOWN, RIGHT},
+    "╮": {DOWN, LEFT},
+    "╰": {UP, RIGHT},
+    "╯": {UP, LEFT},
+    "├": {UP, DOWN, RIGHT},
+    "┤": {UP, DOWN, LEFT},
+    "┬": {DOWN, LEFT, RIGHT},
+    "┴": {UP, LEFT, RIGHT},
+    "┼": {UP, DOWN, LEFT, RIGHT},
+}
+
+
+def lane_edges(lines):
+    """From each dot, look along its row for lanes that join it, and follow each up to its dot."""
+
+    def at(y, x):
+        return lines[y][x] if y >= 0 and 0 <= x < len(lines[y]) else " "
+
+    def dot_above(y, x):
+        while at(y - 1, x) in "│├┤┼":
+            y -= 1
+        return {y - 1} if at(y - 1, x) in "●○◆" else set()
+
+    edges = set()
+    for y, line in enumerate(lines):
+        for dot in re.finditer("[●○◆]", line):
+            sources = dot_above(y, dot.start())
+            for step in (-1, 1):
+                x = dot.start()
+                while at(y, x + step) == "─":
+                    x += 2 * step
+                    sources |= dot_above(y, x) if at(y, x) not in "─│" else set()
+            edges |= {(source, y) for source in sources}
+    return edges
+
+
+def box_edges(lines):
+    """Flood each wire from a box's outlet to the arrowheads that it reaches."""
+    grid = {(y, x): glyph for y, line in enumerate(lines) for x, glyph in enumerate(line)}
+    owners, outlets = {}, []
+    for (top, left), glyph in grid.items():
+        if glyph == "┌":
+            right = lines[top].index("┐", left)
+            bottom = next(y for y in range(top, len(lines)) if grid[y, left] == "└")
+            name = re.search(r"#(\d+)", " ".join(line[left:right] for line in lines[top:bottom]))[1]
+            owners |= {(top, x): int(name) for x in range(left, right)}
+            outlets += [
+                (int(name), bottom, x) for x in range(left, right) if grid[bottom, x] == "┬"
+            ]
+    edges = set()
+    for source, y, x in outlets:
+        pending = [(y, x, DOWN)]
+        while pending:
+            y, x, (dy, dx) = pending.pop()
+            glyph = grid[y + dy, x + dx]
+            if glyph == "▼":
+                edges.add((source, owners[y + dy, x + dx]))
+            elif glyph == "│" and dx:  # a crossing
+                pending.append((y, x + dx, (dy, dx)))
+            else:
+                assert (-dy, -dx) in ARMS[glyph]
+                pending += [(y + dy, x + dx, arm) for arm in ARMS[glyph] - {(-dy, -dx)}]
+    return edges
+
+
+def table_body(s, width):
+    lines = s.render(width=width, lanes=True, columns=["memory"]).splitlines()
+    return lines[3 : 3 + len(s._view.rows)]
+
+
+@given(model=wired_models(), depth=st.integers(1, 3), fold=st.booleans())
+def test_lanes(model, depth, fold):
+    s = summary(model, (1, 4), depth=depth, fold=fold)
+    assert lane_edges(table_body(s, 200)) == set(s._view.edges)
+
+
+def test_capped_lanes_do_not_lie():
+    s = summary(Wired([list(range(i + 1)) for i in range(14)]), (1, 4))
+    body = table_body(s, 60)
+    drawn, true = lane_edges(body), set(s._view.edges)
+    assert drawn < true
+    assert {target for _, target in true - drawn} == {
+        y for y, line in enumerate(body) if "◆" in line
+    }
+    assert max(len(re.match("[^a-z]*", line)[0]) for line in body) <= 13
+
+
+@given(
+    model=wired_models(),
+    depth=st.integers(1, 3),
+    fold=st.booleans(),
+    width=st.sampled_from([90, 140, 300]),
+)
+def test_boxes(model, depth, fold, width):
+    s = summary(model, (1, 4), depth=depth, fold=fold)
+    for index, row in enumerate(s._view.rows):
+        row.item.label = f"#{index}"
+    text = s.render("graph", width=width)
+    assert max(map(len, text.splitlines())) <= width
+    assume("width" not in text)
+    assert box_edges(text.splitlines()) == set(s._view.edges)
+
+
+@given(model=wired_models(), width=st.integers(30, 100), ascii=st.booleans())
+def test_text_fits_its_page(model, width, ascii):
+    s = summary(model, (1, 4))
+    for format in ("table", "graph"):
+        text = s.render(format, width=width, ascii=ascii)
+        assert max(map(len, text.splitlines())) <= width
+        assert text.isascii() or not ascii

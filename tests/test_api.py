@@ -1,0 +1,117 @@
+"""How a summary behaves in a script, at a prompt and on a terminal."""
+
+import ast
+import code
+import dataclasses
+import io
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from torch import nn
+
+import summarize
+from summarize import progress
+from tests.conftest import ROOT
+from tests.models import Residual, summary
+
+# Each part may import itself and the parts before it.
+ORDER = (
+    "units graph headroom files progress failure footprint totals readme capture view saved render "
+    "result errors analysis.fixes analysis.diagnosis api analysis torchinfo cli __main__"
+).split()
+MAY_USE_TORCH = {"capture", "api", "analysis", "torchinfo", "cli"}
+
+
+def part_of(module):
+    name = module.removeprefix("summarize.")
+    return name if name in ORDER else name.partition(".")[0]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "summarize").rglob("*.py")), ids=lambda path: path.name
+)
+def test_imports_point_one_way(path):
+    part = part_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if part != "__init__" else ():
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
+            if name.startswith("summarize."):
+                assert ORDER.index(part_of(name)) <= ORDER.index(part), name
+                assert part in MAY_USE_TORCH or part_of(name) != "capture", name
+            assert part in MAY_USE_TORCH or name.partition(".")[0] != "torch"
+
+
+def test_a_summary_is_immutable_plain_data():
+    s = summary(Residual(), (2, 8))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        s.params = 0
+    assert list(s) == ["", "fc", "act"]
+    assert (s["fc"].type, s["fc"].params, s["fc"].macs) == ("Linear", 72, 128)
+    assert [(node.kind, node.type, node.module) for node in s.nodes[2:4]] == [
+        ("layer", "ReLU", "act"),
+        ("op", "add", ""),
+    ]
+    with pytest.raises(KeyError, match="try 'fc'"):
+        s["fcc"]
+
+
+@pytest.mark.parametrize("line", ["summary(model, (1, 2))", "s = summary(model, (1, 2))"])
+def test_it_prints_once_at_a_prompt(line, capsys):
+    code.InteractiveConsole({"summary": summarize.summary, "model": nn.Linear(2, 2)}).push(line)
+    assert capsys.readouterr().out.count("Parameters") == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "coloured", "ascii"),
+    [
+        ({}, False, False),
+        ({"FORCE_COLOR": "1"}, True, False),
+        ({"FORCE_COLOR": "1", "NO_COLOR": "1"}, False, False),
+        ({"encoding": "cp1252"}, False, True),
+    ],
+)
+def test_colour_and_glyphs_suit_the_stream(variables, coloured, ascii, monkeypatch):
+    for name in ("FORCE_COLOR", "NO_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"TERM": "xterm", **variables}.items():
+        monkeypatch.setenv(name, value)
+    stream = io.TextIOWrapper(io.BytesIO(), variables.get("encoding", "utf-8"))
+    monkeypatch.setattr(sys, "stdout", stream)
+    summarize.summary(Residual(), (1, 8))
+    printed = stream.buffer.getvalue()
+    assert (printed.count(b"Parameters"), b"\x1b[" in printed, printed.isascii()) == (
+        1,
+        coloured,
+        ascii,
+    )
+
+
+def test_the_common_path_imports_neither_dynamo_nor_sympy():
+    program = """
+import sys, summarize
+from examples import cnn, text_reader, transformer, unet
+summarize.summary(cnn.Net(), (2, 3, 8, 8))
+summarize.summary(unet.UNet((4,)), (2, 3, 8, 8))
+summarize.summary(text_reader.TextReader().features, (2, 1, 32, 8))
+print([name for name in ("torch._dynamo", "sympy") if name in sys.modules])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=os.environ)
+    assert printed.splitlines()[-1] == b"[]"
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_on_a_terminal_and_leaves_no_trace(is_terminal, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
+    with progress.progress("working"):
+        while is_terminal and not stream.getvalue():
+            time.sleep(0.01)
+    screen = ""
+    for overwrite in stream.getvalue().split("\r"):
+        screen = overwrite + screen[len(overwrite) :]
+    assert ("working" in stream.getvalue(), screen.strip()) == (is_terminal, "")

@@ -1,0 +1,75 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import summarize
+from examples.cnn import Net
+from examples.dcgan import scan_one_step
+from tests.conftest import ROOT
+from tests.models import awkwardly_named, summary
+
+VERSION_1 = ROOT / "tests" / "data" / "version1.json"
+
+
+def with_a_nan():
+    model = torch.nn.Linear(2, 2)
+    with summarize.scan() as run:
+        (model(torch.ones(1, 2)) / 0).sum().backward()
+    return run.summary
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        awkwardly_named,
+        with_a_nan,
+        lambda: scan_one_step(2),
+        lambda: summary(Net()),
+        lambda: summary(Net(), (1, 3, 8, 8), focus="blocks.1", columns=["from"], fold=False),
+        lambda: summarize.autograd_graph(Net()(torch.rand(2, 3, 8, 8))),
+    ],
+)
+def test_round_trip(make, tmp_path):
+    s = make()
+    s.save(tmp_path / "m.json")
+    json.loads((tmp_path / "m.json").read_text(), parse_constant=pytest.fail)
+    for again in (summarize.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(s))):
+        assert again == s
+        assert again.render("html") == s.render("html")
+
+
+def test_version_1_opens_without_torch():
+    program = f"import summarize, sys; s = summarize.load({str(VERSION_1)!r}); s.render('html'); summarize.diff(s, s)\n"
+    program += "print(s.params, s.macs, s['blocks.3.conv'].calls[0].outputs[0].shape, 'torch' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    assert printed == "38474 38633792 (1, 32, 32, 32) False\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_saved_again(tmp_path, encoding):
+    text = json.dumps(json.loads(VERSION_1.read_text()), indent="\t", sort_keys=True)
+    (tmp_path / "m.json").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert summarize.load(tmp_path / "m.json") == summarize.load(VERSION_1)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "empty"),
+        (lambda data: data[: len(data) // 2], "cut off"),
+        (lambda data: data[:-3], "cut off"),
+        (lambda data: b"\x89PNG\xff", "not JSON"),
+        (lambda data: b'{"name": "x"}', "not a saved summary"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "newer"),
+        (lambda data: data.replace(b'"count": 864', b'"count": "x"'), '"count" cannot be'),
+        (lambda data: data.replace(b'"sources": ["x"]', b'"sources": ["y"]'), "missing"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, damage, cause):
+    (tmp_path / "m.json").write_bytes(damage(VERSION_1.read_bytes()))
+    with pytest.raises(ValueError, match=f"m.json .*{cause}"):
+        summarize.load(tmp_path / "m.json")

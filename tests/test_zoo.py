@@ -1,0 +1,78 @@
+"""Real models against published figures. benchmarks/zoo.py has the whole of each zoo."""
+
+import pytest
+import torch
+
+from benchmarks import speed, zoo
+from examples.unet import UNet
+from tests.models import summary
+from tests.oracles import inference_peak
+
+torchvision = pytest.importorskip("torchvision")
+transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SAMPLE = {
+    "torchvision": "alexnet convnext_tiny efficientnet_b0 inception_v3 maxvit_t shufflenet_v2_x0_5 swin_v2_t",
+    "tasks": "ssdlite320_mobilenet_v3_large lraspp_mobilenet_v3_large r3d_18 raft_small",
+    "timm": "cait_xxs24_224 levit_128s mixer_s32_224 nf_regnet_b0 xcit_nano_12_p16_224",
+    "transformers": "bloom gemma2 jetmoe mamba mixtral opt qwen3_moe",
+    "others": "bert t5 whisper clip conditional-unet vae",
+}
+
+
+@pytest.mark.parametrize(
+    ("group", "name"), [(group, name) for group in SAMPLE for name in SAMPLE[group].split()]
+)
+def test_a_sample_of_each_zoo(group, name):
+    assert zoo.ZOOS[group][1](name).params > 0
+
+
+def build(name):
+    with torch.device("meta"):
+        if name == "gpt2":
+            return transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval(), (1, 128)
+        options = {"init_weights": False} if name == "googlenet" else {}
+        model = UNet() if name == "unet" else torchvision.models.get_model(name, **options)
+    return model.eval(), (1, 3, 224, 224)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "macs"),
+    [
+        ("resnet50", 25_557_032, 4_089_184_256),
+        ("vit_b_16", 86_567_656, 17_563_828_224),
+        ("gpt2", 124_439_808, 16_114_089_984),
+    ],
+)
+def test_headline_figures(name, params, macs):
+    s = summary(*build(name))
+    assert (s.params, s.macs, s.executed) == (params, macs, False)
+    assert s.tracer == "fx" or name == "gpt2"
+    assert len(s.render("html").encode()) < 300_000
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet50", "googlenet", "densenet121", "unet", "vit_b_16", "gpt2"]
+)
+def test_one_screen(name, golden):
+    s = summary(*build(name))
+    table, graph = s.render(width=80), s.render("graph", width=80)
+    assert len(table.splitlines()) <= 60
+    assert max(map(len, (table + "\n" + graph).splitlines())) <= 80
+    assert "▼" in graph
+    if name in ("resnet50", "vit_b_16"):
+        golden(f"{name}.txt", table)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "densenet121", "swin_t"])
+def test_the_peak_is_that_of_a_real_run(name):
+    model, x = torchvision.models.get_model(name).eval(), torch.rand(4, 3, 128, 128)
+    assert summary(model, x.shape).peak_bytes == pytest.approx(inference_peak(model, x), rel=0.02)
+
+
+def test_llama_70b():
+    s = summary(speed.llama(), (1, 4096))
+    products = 80 * (2 * 8192**2 + 2 * 8192 * 1024 + 3 * 8192 * 28672) + 8192 * 32000
+    assert s.macs == pytest.approx(4096 * (products + 80 * 2 * 4096 * 8192), rel=1e-8)
+    assert len(s.render("html").encode()) < 1_000_000
