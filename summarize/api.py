@@ -118,7 +118,10 @@ def graph_or_error(outcome: Outcome) -> Graph:
         return outcome.graph
     from summarize.analysis.diagnosis import explain
 
-    note = f"The forward pass failed in `{outcome.failure.module or 'the model'}`; the figures cover what ran before."
+    note = (
+        f"The forward pass failed in `{outcome.failure.module or 'the model'}`; "
+        "the figures cover what ran before."
+    )
     partial = Summary(replace(outcome.graph, notes=(*outcome.graph.notes, note)))
     message = explain(outcome.failure, outcome.graph, has_data=outcome.has_all_data)
     raise ForwardError(message, outcome.failure.module, partial) from outcome.failure.error

@@ -9,6 +9,9 @@ from pathlib import Path
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
     """Replace what a symlink points to rather than the link, and keep the file's mode."""
+    if Path(path).is_fifo() or Path(path).is_char_device():  # such as /dev/stdout
+        Path(path).write_bytes(content)
+        return
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {Path(path).parent}")

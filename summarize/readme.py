@@ -16,7 +16,7 @@ from summarize.files import write_whole
 _MARKER = re.compile(
     r"(`+).*?\1|<!--\s*(?P<end>/?)summarize(?:(?:\s*:\s*|\s+)(?:name=)?\"?(?P<name>\w[\w./-]*?)\"?)?\s*-->"
 )
-_FENCE = re.compile(r"(?:[\s>\ufeff]|[-*+] |\d+[.)] )*(`{3,}(?=[^`]*$)|~{3,})(.*)", re.DOTALL)
+_FENCE = re.compile(r"((?:[\s>\ufeff]|[-*+] |\d+[.)] )*)(`{3,}(?=[^`]*$)|~{3,})(.*)", re.DOTALL)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|\Z)")
 _WIDE_ENCODINGS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -49,7 +49,7 @@ class Update:
         ]
         return "\n".join(
             difflib.unified_diff(
-                old, new, f"{self.path} (now)", f"{self.path} (current)", lineterm=""
+                old, new, f"{self.path} (on disk)", f"{self.path} (expected)", lineterm=""
             )
         )
 
@@ -95,7 +95,11 @@ def plan_update(path: str | os.PathLike[str], block: Block, name: str | None) ->
     ending = re.search(r"\r\n|\r|\n", text[start:] + text + "\n")
     assert ending is not None
     is_legacy = re.search("[\udc80-\udcff]", text) is not None
-    inside = f"\n\n{block(is_legacy)}\n\n".replace("\n", ending[0])
+    # In a quote or a list item, the block takes the prefix of the closing marker's line.
+    prefix = re.split(r"[\r\n]", text[start:stop])[-1]
+    prefix = "" if prefix.strip(" >") or prefix == text[start:stop] else prefix
+    lines = [(prefix + line).rstrip() for line in ("", *block(is_legacy).split("\n"), "")]
+    inside = ending[0].join(["", *lines, prefix])
     new = text[:start] + inside + text[stop:]
     return Update(Path(path), text, new, new.encode(encoding, errors))
 
@@ -119,27 +123,40 @@ def _find_block(text: str, name: str | None) -> tuple[int, int]:
     if len(wanted) > 1:
         lines = " and ".join(str(first.line) for first, _ in wanted)
         raise ValueError(
-            f"the markers on lines {lines} are alike; name each block, as in <!-- summarize: encoder -->"
+            f"the markers on lines {lines} are alike; name each block, "
+            "as in <!-- summarize: encoder -->"
         )
     if not wanted:
         others = ", ".join(first.name or "one without a name" for first, _ in blocks)
         raise ValueError(
             f"no markers found; add the lines <!-- summarize{f': {name}' if name else ''} --> and "
-            f"<!-- /summarize --> outside any code fence{f' (its blocks: {others})' if others else ''}"
+            "<!-- /summarize --> outside any code "
+            f"fence{f' (its blocks: {others})' if others else ''}"
         )
     return wanted[0][0].stop, wanted[0][1].start
 
 
+def _lines_up(closing: str, opening: str) -> bool:
+    """Whether two fences, by what stands before them, lie in the same quote or list item."""
+    same_quote = closing.count(">") == opening.count(">") and not closing.strip(" \t>")
+    return same_quote and len(closing.expandtabs(4)) < len(opening.expandtabs(4)) + 4
+
+
 def _markers(text: str) -> Iterator[_Marker]:
     """Those outside code: fences, indented blocks and spans."""
-    fence = ""
+    fence = lead = ""
     for number, line in enumerate(_LINE.finditer(text), 1):
         found = _FENCE.fullmatch(line[0])
         if fence:
-            if found and found[1].startswith(fence) and not found[2].strip():
+            if (
+                found
+                and found[2].startswith(fence)
+                and not found[3].strip()
+                and _lines_up(found[1], lead)
+            ):
                 fence = ""
         elif found:
-            fence = found[1]
+            lead, fence = found[1], found[2]
         elif not line[0].startswith(("    ", "\t")):
             for match in _MARKER.finditer(text, *line.span()):
                 if match["end"] is not None:

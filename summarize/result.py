@@ -169,12 +169,7 @@ class Summary:
 
     def save(self, path: PathLike, format: str | None = None, **options: Any) -> None:
         """Write a file, in the format that its suffix names unless `format` does."""
-        format = format or formats.SUFFIXES.get(Path(path).suffix.lower())
-        if format is None:
-            known = " ".join(formats.SUFFIXES)
-            raise ValueError(
-                f"cannot tell the format of {os.fspath(path)!r}; end its name in one of {known}"
-            )
+        format = format or formats.format_of(path)
         if format in ("png", "pdf", "svg"):
             from summarize.render.image import picture
 

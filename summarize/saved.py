@@ -53,7 +53,8 @@ def from_json(data: bytes) -> tuple[Graph, ViewOptions]:
         raise ValueError(f"is damaged: its format version is {version!r}")
     if version > VERSION:
         raise ValueError(
-            f"has the newer format version {version}, and this release reads up to {VERSION}: upgrade summarize"
+            f"has the newer format version {version}, "
+            f"and this release reads up to {VERSION}: upgrade summarize"
         )
     try:
         graph = _decode(Graph, document, "the summary")

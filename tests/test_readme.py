@@ -42,7 +42,10 @@ def test_a_link_and_a_mode_are_kept(s, readme, tmp_path):
 
 
 def test_markers_in_code_are_left_alone_and_names_pick_a_block(s, readme):
-    code = f"````md\n```\n{BLOCK}```\n````\n~~~\n{BLOCK}~~~\nUse `<!-- summarize -->`.\n\n    <!-- summarize -->\n"
+    code = (
+        f"````md\n```\n{BLOCK}```\n````\n~~~\n{BLOCK}~~~\nUse `<!-- summarize -->`.\n\n    <!-- "
+        "summarize -->\n"
+    )
     readme.write_text(f"{code}{BLOCK}<!-- summarize: small-net -->\n<!-- /summarize -->\n")
     s.update_readme(readme, "small-net", format="edges")
     assert readme.read_text(encoding="utf-8").startswith(
@@ -50,10 +53,17 @@ def test_markers_in_code_are_left_alone_and_names_pick_a_block(s, readme):
     )
 
 
+def test_a_block_in_a_quote_stays_in_it(s, readme):
+    readme.write_text("> <!-- summarize -->\n> <!-- /summarize -->\n")
+    s.update_readme(readme)
+    assert all(line.startswith(">") for line in readme.read_text(encoding="utf-8").splitlines())
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("nothing", "no markers"),
+        (f"```\n    ```\n> ```\n{BLOCK}```\n", "no markers"),
         ("\n<!-- summarize -->", "line 2 is not closed"),
         ("<!-- /summarize -->", "no opening"),
         (f"<!-- summarize -->\nmy words\n{BLOCK}", "line 1 is not closed"),

@@ -43,8 +43,14 @@ def test_round_trip(make, tmp_path):
 
 
 def test_version_1_opens_without_torch():
-    program = f"import summarize, sys; s = summarize.load({str(VERSION_1)!r}); s.render('html'); summarize.diff(s, s)\n"
-    program += "print(s.params, s.macs, s['blocks.3.conv'].calls[0].outputs[0].shape, 'torch' in sys.modules)"
+    program = (
+        f"import summarize, sys; s = summarize.load({str(VERSION_1)!r}); s.render('html'); "
+        "summarize.diff(s, s)\n"
+    )
+    program += (
+        "print(s.params, s.macs, s['blocks.3.conv'].calls[0].outputs[0].shape, "
+        "'torch' in sys.modules)"
+    )
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
     assert printed == "38474 38633792 (1, 32, 32, 32) False\n"
 

@@ -13,7 +13,9 @@ transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SAMPLE = {
-    "torchvision": "alexnet convnext_tiny efficientnet_b0 inception_v3 maxvit_t shufflenet_v2_x0_5 swin_v2_t",
+    "torchvision": (
+        "alexnet convnext_tiny efficientnet_b0 inception_v3 maxvit_t shufflenet_v2_x0_5 swin_v2_t"
+    ),
     "tasks": "ssdlite320_mobilenet_v3_large lraspp_mobilenet_v3_large r3d_18 raft_small",
     "timm": "cait_xxs24_224 levit_128s mixer_s32_224 nf_regnet_b0 xcit_nano_12_p16_224",
     "transformers": "bloom gemma2 jetmoe mamba mixtral opt qwen3_moe",

@@ -38,7 +38,7 @@ _FAMILIAR = {
 
 
 def autograd_graph(tensor: Any, model: nn.Module | None = None) -> Summary:
-    """What autograd has recorded behind a tensor, or several. `model` gives parameters their names."""
+    """What autograd has recorded behind a tensor, or several. `model` names the parameters."""
     results = tensors_in(tensor)
     if not results:
         raise TypeError(

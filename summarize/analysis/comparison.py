@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from summarize.graph import Graph, Module
 from summarize.headroom import headroom
@@ -66,14 +65,17 @@ class _Part:
 
 
 def diff(a: Summary, b: Summary) -> Diff:
-    """Align two summaries by structure, so that an insertion does not change all that follows it."""
+    """Align two summaries by structure, so that an insertion does not change what follows."""
     for given in (a, b):
         if not isinstance(given, Summary):
             raise TypeError(
-                f"diff takes two summaries, not {type(given).__name__}; call summary() or load() first"
+                f"diff takes two summaries, not {type(given).__name__}; "
+                "call summary() or load() first"
             )
     designs: dict[object, int] = {}
     with_ops = a.macs is not None and b.macs is not None
+    if any(given[""].training is None and not given.nodes for given in (a, b)):
+        a, b = _as_weights(a), _as_weights(b)
     with headroom:
         roots = [_tree(given, designs, with_ops) for given in (a, b)]
         changes = tuple(_changes(*roots))
@@ -92,6 +94,20 @@ def diff(a: Summary, b: Summary) -> Diff:
         sizes[0] != sizes[1]
     )
     return Diff(f"{a[''].type} → {b[''].type}", changes, tuple(totals), tuple(notes))
+
+
+def _as_weights(summary: Summary) -> Summary:
+    """Only what a file of weights knows of a model, to compare it with such a file."""
+    modules = [
+        Module(
+            m.path,
+            "weights",
+            weights=tuple(replace(w, trainable=False, shared_with=None) for w in m.weights),
+        )
+        for m in summary._graph.modules
+        if not m.path or (m.same_as is None and summary[m.path].params)
+    ]
+    return Summary(Graph(tuple(modules)))
 
 
 def _tree(summary: Summary, designs: dict[object, int], with_ops: bool) -> _Part:
@@ -113,11 +129,32 @@ def _ops_by_module(graph: Graph) -> dict[str, list[str]]:
     """What each module's `forward` does between layers, in its first call."""
     first_calls = {call.module: index for index, call in reversed(list(enumerate(graph.calls)))}
     ops: dict[str, list[str]] = defaultdict(list)
+    nodes = {node.name: node for node in graph.nodes}
+
+    def origin(name: str, call: int) -> str:
+        """The kind of step in this call that a value came from."""
+        inner = nodes[name].call
+        while inner != call and graph.calls[inner].parent not in (call, None):
+            inner = graph.calls[inner].parent or 0
+        if inner == call:
+            return nodes[name].type
+        return types[graph.calls[inner].module] if graph.calls[inner].parent == call else "input"
+
+    types = {module.path: module.type for module in graph.modules}
+    order = {name: at for at, name in enumerate(nodes)}
     for node in graph.nodes:
-        if node.call == first_calls.get(node.module) and not node.bookkeeping:
-            ops[node.module] += (
-                [node.type] if node.kind == "op" else re.findall(r"(\w+)\([^ ]*", node.settings)
+        if node.call != first_calls.get(node.module) or node.bookkeeping:
+            continue
+        if node.kind == "op":
+            # The nearest source changes with every inserted layer. The others are the skips.
+            skips = [
+                origin(name, node.call) for name in sorted(node.sources, key=order.__getitem__)[:-1]
+            ]
+            ops[node.module].append(
+                f"{node.type}({', '.join(filter(None, [*skips, node.settings]))})"
             )
+        elif node.settings:
+            ops[node.module].append(node.settings)
     return ops
 
 
@@ -188,7 +225,10 @@ def _state(part: _Part) -> str:
 
 def _weights_text(part: _Part) -> str:
     weights = [
-        f"{w.name.rpartition('.')[2]} {shape_text(w.shape)} {w.dtype}{' (tied)' * bool(w.shared_with)}"
+        (
+            f"{w.name.rpartition('.')[2]} {shape_text(w.shape)} "
+            f"{w.dtype}{' (tied)' * bool(w.shared_with)}"
+        )
         for w in part.module.weights
     ]
     return ", ".join(weights) or (

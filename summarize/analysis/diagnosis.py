@@ -26,7 +26,8 @@ def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
         lines = [f"{step} failed: {fix or said}"]
         if not (failure.certain or graph.executed or fix):
             lines.append(
-                "It ran on shape-only tensors, so the fault may be ours. Real weights and execute=True would tell."
+                "It ran on shape-only tensors, so the fault may be ours. "
+                "Real weights and execute=True would tell."
             )
     worked = [node for node in graph.nodes if not node.bookkeeping][-_LAST_ROWS:]
     lines += _section("Last steps", _rows(worked))
@@ -38,7 +39,7 @@ def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
             if operand.is_weight
             else f"from `{origin}`"
             if (origin := source_name(operand.source, graph))
-            else "a constant"
+            else "a buffer or constant"
         )
         for operand in failure.operands()[:_MOST_OPERANDS]
     ]

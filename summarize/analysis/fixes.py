@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -20,7 +21,12 @@ def likely_fix(failure: Failure, graph: Graph) -> str | None:
     checks: list[Callable[[Failure, Graph], str | None]] = [_arguments]
     if failure.operands():
         checks += [check for pattern, check in _CHECKS if re.fullmatch(pattern, name)]
-    return next(filter(None, (check(failure, graph) for check in checks)), None)
+    for check in checks:
+        # Arguments too odd for a check must not hide the real error behind one of ours.
+        with suppress(ValueError, TypeError, IndexError, AttributeError):
+            if fix := check(failure, graph):
+                return fix
+    return None
 
 
 def source_name(source: str | None, graph: Graph) -> str | None:
@@ -42,7 +48,7 @@ def _upstream(source: str | None, graph: Graph, *, first_only: bool = False) -> 
 
 def _named(operand: Operand, graph: Graph) -> str:
     name = source_name(operand.source, graph)
-    return f"`{name}`" if name else "a parameter" if operand.is_weight else "a constant"
+    return f"`{name}`" if name else "a parameter" if operand.is_weight else "a buffer or constant"
 
 
 def _argument(failure: Failure, position: int, name: str, default: Any = None) -> Any:
@@ -60,18 +66,26 @@ def _arguments(failure: Failure, graph: Graph) -> str | None:
     if found := re.search(r"missing \d+ required .*arguments?: (.*)", said):
         names = re.findall(r"'(\w+)'", found[1])
         return (
-            f"`forward` also needs {', '.join(f'`{name}`' for name in names)}. Give a shape for each "
-            f"tensor, as in input_size=[shape, shape], and the rest in input_kwargs={{'{names[0]}': ...}}."
+            f"`forward` also needs {', '.join(f'`{name}`' for name in names)}. "
+            "Give a shape for each "
+            "tensor, as in input_size=[shape, shape], "
+            f"and the rest in input_kwargs={{'{names[0]}': ...}}."
         )
     if "positional argument" in said:
-        return "`forward` takes fewer inputs. A list or tuple is spread over its arguments; to pass it whole, write input_data=[value]."
+        return (
+            "`forward` takes fewer inputs. A list or tuple is spread over its arguments; "
+            "to pass it whole, write input_data=[value]."
+        )
     if found := re.search(r"unexpected keyword argument '(.*?)'", said):
-        return f"`forward` has no argument `{found[1]}`. A dict names its arguments; to pass it whole, write input_data=[value]."
+        return (
+            f"`forward` has no argument `{found[1]}`. A dict names its arguments; "
+            "to pass it whole, write input_data=[value]."
+        )
     return None
 
 
 def _linear(failure: Failure, graph: Graph) -> str | None:
-    x, weight, *_ = failure.operands()
+    x, weight = _argument(failure, 0, "input"), _argument(failure, 1, "weight")
     if not x.shape or x.shape[-1] == weight.shape[-1]:
         return None
     wanted, features = weight.shape[-1], x.shape[-1]
@@ -79,7 +93,8 @@ def _linear(failure: Failure, graph: Graph) -> str | None:
         before = node.inputs[0].shape[1:] if node.inputs else ()
         if len(before) > 1 and prod(before) == features and len(x.shape) == 2:
             return (
-                f"`in_features` is {wanted}, but the input has {features} = {shape_text(before)} features. "
+                f"`in_features` is {wanted}, "
+                f"but the input has {features} = {shape_text(before)} features. "
                 f"Set it to {features}, or change the input's size."
             )
         if not node.outputs or node.outputs[0].shape != x.shape or node.macs:
@@ -96,7 +111,10 @@ def _convolution(failure: Failure, graph: Graph) -> str | None:
     x, weight, *_ = failure.operands()
     spatial = len(weight.shape) - 2
     if len(x.shape) not in (spatial + 1, spatial + 2):
-        return f"it takes {spatial + 2} axes (batch, channels and {spatial} more), but the input is {shape_text(x.shape)}."
+        return (
+            f"it takes {spatial + 2} axes (batch, channels and {spatial} more), "
+            f"but the input is {shape_text(x.shape)}."
+        )
     transposed = "transpose" in failure.function
     wanted = weight.shape[0] if transposed else weight.shape[1] * _argument(failure, 6, "groups", 1)
     channels = x.shape[-spatial - 1]
@@ -105,7 +123,9 @@ def _convolution(failure: Failure, graph: Graph) -> str | None:
         if x.shape[-1] == wanted:
             advice = f"The last axis has {wanted}: channels must come right after the batch."
         return f"`in_channels` is {wanted}, but the input has {channels} channels. {advice}"
-    return _too_small(failure, x.shape[-spatial:], weight.shape[2:])
+    gaps = () if transposed else _argument(failure, 5, "dilation", ())
+    reach = tuple(gap * (size - 1) + 1 for gap, size in zip(gaps, weight.shape[2:]))
+    return _too_small(failure, x.shape[-spatial:], reach or weight.shape[2:])
 
 
 def _pooling(failure: Failure, graph: Graph) -> str | None:
@@ -129,11 +149,17 @@ def _too_small(failure: Failure, size: tuple[int, ...], kernel: tuple[int, ...])
 def _channel_norm(failure: Failure, graph: Graph) -> str | None:
     x, *rest = failure.operands()
     if "more than 1" in str(failure.error):
-        return "in train mode it needs more than one value for each channel. Use a batch of 2 or more, or mode='eval'."
+        return (
+            "in train mode it needs more than one value for each channel. "
+            "Use a batch of 2 or more, or eval mode."
+        )
     if not rest or len(x.shape) < 2 or rest[0].shape == x.shape[1:2]:
         return None
     setting = "num_channels" if failure.function == "group_norm" else "num_features"
-    return f"`{setting}` is {rest[0].shape[0]}, but the input has {x.shape[1]} channels. Set it to {x.shape[1]}."
+    return (
+        f"`{setting}` is {rest[0].shape[0]}, but the input has {x.shape[1]} channels. "
+        f"Set it to {x.shape[1]}."
+    )
 
 
 def _layer_norm(failure: Failure, graph: Graph) -> str | None:
@@ -147,7 +173,7 @@ def _layer_norm(failure: Failure, graph: Graph) -> str | None:
 def _concatenation(failure: Failure, graph: Graph) -> str | None:
     first, *others = failure.operands()
     joined = (
-        _argument(failure, 1, "dim", 0) % max(len(first.shape), 1)
+        range(len(first.shape))[_argument(failure, 1, "dim", failure.kwargs.get("axis", 0))]
         if failure.function == "cat"
         else None
     )
@@ -182,8 +208,14 @@ def _disagreement(a: Operand, b: Operand, axes: list[int], graph: Graph) -> str:
             if rounding := _rounding(
                 operand, axes[0], max(a.shape[axes[0]], b.shape[axes[0]]), graph
             ):
-                return f"{sentence}: {rounding}. Use a size that divides evenly, or pad or crop one of them."
-    return f"{sentence}: they differ in axis {len(a.shape) + axes[0]} ({a.shape[axes[0]]} and {b.shape[axes[0]]})."
+                return (
+                    f"{sentence}: {rounding}. Use a size that divides evenly, "
+                    "or pad or crop one of them."
+                )
+    return (
+        f"{sentence}: they differ in axis {len(a.shape) + axes[0]} ({a.shape[axes[0]]} and "
+        f"{b.shape[axes[0]]})."
+    )
 
 
 def _rounding(operand: Operand, axis: int, at_most: int, graph: Graph) -> str | None:
@@ -221,7 +253,10 @@ def _product(failure: Failure, graph: Graph) -> str | None:
     if not a.shape or not b.shape or a.shape[-1] == (rows := b.shape[-2:][0]):
         return None
     advice = " Transpose the second." if a.shape[-1] == b.shape[-1] else ""
-    return f"{_named(a, graph)} has {a.shape[-1]} columns, but {_named(b, graph)} has {rows} rows.{advice}"
+    return (
+        f"{_named(a, graph)} has {a.shape[-1]} columns, "
+        f"but {_named(b, graph)} has {rows} rows.{advice}"
+    )
 
 
 def _embedding(failure: Failure, graph: Graph) -> str | None:
@@ -229,12 +264,15 @@ def _embedding(failure: Failure, graph: Graph) -> str | None:
     if isinstance(failure.error, IndexError):
         return f"`num_embeddings` is {table.shape[0]}, but {_named(indices, graph)} goes beyond it."
     if indices.info.dtype not in ("int64", "int32"):
-        return f"it looks up integers, but {_named(indices, graph)} is {indices.info.dtype}. Pass int64 indices."
+        return (
+            f"it looks up integers, but {_named(indices, graph)} is {indices.info.dtype}. "
+            "Pass int64 indices."
+        )
     return None
 
 
 def _dtypes(failure: Failure, graph: Graph) -> str | None:
-    first, *others = failure.operands()
+    first, *others = sorted(failure.operands(), key=lambda operand: operand.is_weight)
     other = next((x for x in others if x.info.dtype != first.info.dtype), None)
     if other is None or not re.search("type", str(failure.error), re.IGNORECASE):
         return None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from summarize.api import InputSize, graph_or_error, should_print, unwrap
 from summarize.capture.attempt import Setup
-from summarize.capture.inputs import Blank, Inputs, parse_dtype, prepare_inputs
+from summarize.capture.inputs import Inputs, parse_dtype, prepare_inputs
 from summarize.capture.layout import dtype_name
 from summarize.capture.obstacles import Obstacle
 from summarize.capture.strategy import capture
@@ -56,7 +56,7 @@ def training_memory(
     training = _training(optimizer, loss, autocast, device or inputs.device)
     with headroom, progress("following a training step"):
         footprint, inputs = _measure(model, inputs, training)
-    shapes = [shape_text(blank.shape) for blank in _as_blanks(inputs).values()]
+    shapes = map(shape_text, inputs.shapes[:3])
     setting = [
         footprint.optimizer or "inference",
         ", ".join(shapes),
@@ -92,23 +92,31 @@ def max_batch(
     model, _ = unwrap(model)
     inputs = _required(prepare_inputs(model, input_size, input_data, input_kwargs, dtypes))
     training = _training(optimizer, loss, autocast, device or inputs.device)
+
+    def peak_at(batch: int) -> int:
+        try:
+            return _measure(model, replace(inputs, rebatch=(_batch_of(inputs), batch)), training)[
+                0
+            ].peak_bytes
+        except (RuntimeError, ValueError) as error:
+            if batch == 1 and _needs_two_examples(error):
+                return peak_at(2)  # so a batch of one never counts as the largest
+            raise ValueError(
+
+                    f"the step fails when max_batch tries batch {batch}; "
+                    f"neither the model nor the loss may fix the batch size:\n{error}"
+
+            ) from error
+
     with headroom, progress("searching for the largest batch"):
         try:
             footprint, inputs = _measure(model, inputs, training)
+            start = _batch_of(inputs), footprint.peak_bytes
         except ForwardError as error:
             if not _needs_two_examples(error):
                 raise
-            footprint, inputs = _measure(model, _with_batch(inputs, 2), training)
-
-        def peak_at(batch: int) -> int:
-            try:
-                return _measure(model, _with_batch(inputs, batch), training)[0].peak_bytes
-            except ForwardError as error:
-                if batch > 1 or not _needs_two_examples(error):
-                    raise
-                return peak_at(2)  # so a batch of one never counts as the largest
-
-        return _search(peak_at, limit, _batch_of(inputs), footprint.peak_bytes)
+            start = 2, peak_at(2)
+        return _search(peak_at, limit, *start)
 
 
 def _search(peak_at: Callable[[int], int], limit: int, batch: int, peak: int) -> int:
@@ -145,7 +153,7 @@ def _measure(model: nn.Module, inputs: Inputs, training: Training) -> tuple[Foot
     return _measure(model, mended, training)
 
 
-def _needs_two_examples(error: ForwardError) -> bool:
+def _needs_two_examples(error: Exception) -> bool:
     return "more than 1 value per channel" in str(error.__cause__)
 
 
@@ -155,26 +163,10 @@ def _required(inputs: Inputs | None) -> Inputs:
     return inputs
 
 
-def _as_blanks(inputs: Inputs) -> dict[str, Blank]:
-    return {
-        name: value if type(value) is Blank else Blank(tuple(value.shape), value.dtype, True)
-        for name, value in inputs.arguments.items()
-        if isinstance(value, (Blank, Tensor)) and value.shape
-    }
-
-
 def _batch_of(inputs: Inputs) -> int:
-    for blank in _as_blanks(inputs).values():
-        return blank.shape[0]
-    raise ValueError("no argument is a tensor with a batch axis; give input_size instead")
-
-
-def _with_batch(inputs: Inputs, batch: int) -> Inputs:
-    now = _batch_of(inputs)
-    blanks = {name: blank for name, blank in _as_blanks(inputs).items() if blank.shape[0] == now}
-    return inputs.with_blanks(
-        {name: replace(b, shape=(batch, *b.shape[1:])) for name, b in blanks.items()}
-    )
+    for shape in filter(None, inputs.shapes):
+        return shape[0]
+    raise ValueError("no input is a tensor with a batch axis")
 
 
 def _training(optimizer: Any, loss: Any, autocast: Any, device: Any) -> Training:
@@ -211,11 +203,13 @@ def _caveats(footprint: Footprint, training: Training) -> list[str]:
     notes = ["Left out: kernels' scratch space, the allocator's slack and the CUDA context."]
     if training.on_cuda:
         notes.append(
-            "The figures follow torch's choice of CUDA kernels, but have not been checked against a real GPU."
+            "The figures follow torch's choice of CUDA kernels, "
+            "but have not been checked against a real GPU."
         )
     if footprint.has_workspaces:
         notes.append(
-            "The peak is rough: recurrent kernels keep workspaces of a size that we can only estimate."
+            "The peak is rough: recurrent kernels keep workspaces of a size that we can "
+            "only estimate."
         )
     if footprint.guessed:
         notes.append(

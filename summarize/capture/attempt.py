@@ -21,7 +21,7 @@ from summarize.capture.inputs import Inputs
 from summarize.capture.inventory import Inventory
 from summarize.capture.notes import notes_on
 from summarize.capture.obstacles import NeedsRealRun, Obstacle, TooLong
-from summarize.capture.randomness import python_random_state_kept
+from summarize.capture.randomness import random_state_kept
 from summarize.capture.recorder import Recorder
 from summarize.capture.symbolic import SymbolicTracer
 from summarize.capture.twin import Twin
@@ -55,7 +55,7 @@ def twin_under(tracer: HookTracer, model: nn.Module) -> Iterator[tuple[Twin, nn.
     """A hooked twin of the model, and a process in which it can run without leaving a trace."""
     twin = Twin(tracer.engine)
     try:
-        with torch.inference_mode(False), python_random_state_kept(), private.compiler_off():
+        with torch.inference_mode(False), random_state_kept(), private.compiler_off():
             copy = twin.of(model)
             for _, module in twin.modules:
                 tracer.attach(module)

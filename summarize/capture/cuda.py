@@ -7,6 +7,8 @@ and the functions whose CUDA form keeps other tensors alive are replaced here.
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -25,9 +27,27 @@ _WIDENED |= {"reciprocal", "rsqrt", "cosine_similarity", "logsumexp", "interpola
 _MULTI_HEAD = inspect.signature(functional.multi_head_attention_forward)
 
 
-class AsOnCuda(TorchFunctionMode):
+@contextmanager
+def as_on_cuda() -> Iterator[None]:
+    # The flag does nothing to our tensors, but shows where the model switches CUDA's autocast off.
+    before = torch.is_autocast_enabled("cuda")
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        with _AsOnCuda():
+            yield
+    finally:
+        torch.set_autocast_enabled("cuda", before)
+
+
+class _AsOnCuda(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        if func is Tensor.cuda:
+            return args[0]
+        args = tuple(map(_on_cpu, args))
+        kwargs = {name: _on_cpu(value) for name, value in (kwargs or {}).items()}
+        if torch.is_autocast_enabled("cpu") and not torch.is_autocast_enabled("cuda"):
+            with torch.autocast("cpu", enabled=False):
+                return self.__torch_function__(func, types, args, kwargs)
         if func is functional.scaled_dot_product_attention:
             return _attention(*args, **kwargs)
         if func is functional.dropout:
@@ -42,6 +62,12 @@ class AsOnCuda(TorchFunctionMode):
         if widens and args and isinstance(args[0], Tensor) and args[0].dtype in _HALVES:
             args = (args[0].float(), *args[1:])
         return func(*args, **kwargs)
+
+
+def _on_cpu(value: Any) -> Any:
+    return (
+        "cpu" if isinstance(value, (str, torch.device)) and str(value).startswith("cuda") else value
+    )
 
 
 def use_foreach(optimizer: torch.optim.Optimizer) -> None:

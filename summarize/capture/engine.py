@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.capture import private
+from summarize.capture.ghost import Ghost
 from summarize.capture.layout import Layout, is_ordinary, layout_of
 from summarize.capture.macs import count_macs
 from summarize.capture.obstacles import TooLong, WritesToWeights
@@ -36,13 +37,14 @@ class Engine(private.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         step, op = self.step, describe(func)
-        if op.namespace == "profiler":
+        if op.namespace in ("profiler", "prim") or op.name.startswith("sym_"):
             return func(*args, **(kwargs or {}))
         if step is None:
             assert self.open_step is not None
             with self, private.without_function_modes():
                 return self.open_step(func, args, kwargs or {})
-        if op.is_composite:  # these arrive whole only in inference mode
+        # These arrive whole in inference mode, or for a subclass that has its own way with them.
+        if op.is_composite and all(kind is Ghost for kind in types):
             with self:
                 return private.decompose(func, args, kwargs or {})
         return self.perform(op, args, kwargs or {}, step)

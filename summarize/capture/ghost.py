@@ -28,7 +28,18 @@ class Ghost(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        raise NeedsRealRun("a shape-only tensor was used outside the thread or call that made it")
+        """Reached only where no engine is at work: after the summary, or in another thread."""
+        args, kwargs = private.map_instances(Ghost, Ghost._come_to_life, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def _come_to_life(self) -> Tensor:
+        """One that `forward` left in a cache becomes the tensor that it stood for."""
+        if not self.evaluator.finished:
+            raise NeedsRealRun("it hands tensors to another thread")
+        if "_real" not in vars(self):
+            vars(self)["_real"] = self.real_value().clone()
+        real: Tensor = vars(self)["_real"]
+        return real
 
     # Models ask these all the time, and torch's own would pass through the function mode.
     @property
@@ -43,6 +54,8 @@ class Ghost(Tensor):
         return len(self.track.layout.shape)
 
     def real_value(self) -> Tensor:
+        if "_real" in vars(self):
+            return self._come_to_life()
         content = self.track.storage.content
         assert content is not None
         return self.evaluator.value(content, self.track.layout)

@@ -11,12 +11,13 @@ from summarize.capture import private
 from summarize.capture.engine import Engine
 from summarize.capture.ghost import Ghost, make_ghost
 from summarize.capture.layout import CPU, META, Layout, is_ordinary, is_parameter, layout_of
+from summarize.capture.lookups import LOOKUPS, index_out_of_range
 from summarize.capture.macs import count_macs
 from summarize.capture.obstacles import NeedsRealRun, Obstacle
 from summarize.capture.ops import Op, flatten, map_layouts
 from summarize.capture.recipes import MADE_UP, MISSING, WEIGHTS, Content, Evaluator, Recipe
 from summarize.capture.shapes import NeedsValues, infer
-from summarize.capture.shortcuts import call_with_real_sizes, whole_operator
+from summarize.capture.shortcuts import call_with_real_sizes, unrolled_bytes, whole_operator
 from summarize.capture.tracks import Step, Storage, Track, WeightUse
 
 # The size of their results depends on the values of their integer and boolean operands alone.
@@ -39,8 +40,16 @@ class GhostEngine(Engine):
         super().__init__()
         self.evaluator = Evaluator(may_execute=may_execute)
         self._on_cpu = on_cpu
+        self._outside_gradients: dict[Tensor, Tensor | None] = {}
         self._plans: dict[Any, Plan] = {}
         self._borrowed: dict[int, tuple[Storage, UntypedStorage]] = {}
+
+    def close(self) -> None:
+        super().close()
+        self.evaluator.finish()
+        for tensor, gradient in self._outside_gradients.items():
+            if tensor.grad is not gradient:  # a backward pass reached a tensor that has no twin
+                tensor.grad = gradient
 
     def place(self, device: torch.device) -> torch.device:
         return CPU if self._on_cpu or device == META else device
@@ -51,6 +60,8 @@ class GhostEngine(Engine):
         track = super().track(tensor)
         if private.is_transformed(tensor):
             return track
+        if tensor.requires_grad and tensor.is_leaf:
+            self._outside_gradients.setdefault(tensor, tensor.grad)
         if track.storage.content is None and is_ordinary(tensor):
             track.storage.content = _content_of(tensor, tensor.untyped_storage())
             if is_parameter(tensor):
@@ -64,8 +75,12 @@ class GhostEngine(Engine):
         layout, memory = layout_of(tensor, self.place(tensor.device)), tensor.untyped_storage()
         known = self._borrowed.get(id(memory))
         if known is None:
-            storage = Storage(self.ledger, memory.nbytes(), _content_of(tensor, memory))
+            storage = Storage(self.ledger, 0, _content_of(tensor, memory))
             known = self._borrowed[id(memory)] = storage, memory
+        # A batch that was sliced from a data set is not charged for all of it.
+        known[0].grow(
+            min(layout.numel() * layout.dtype.itemsize, memory.nbytes() - known[0].nbytes)
+        )
         ghost = make_ghost(Track(layout, known[0]), self.evaluator, tensor.requires_grad)
         if vars(tensor):
             vars(ghost).update({**vars(tensor), **vars(ghost)})
@@ -89,6 +104,8 @@ class GhostEngine(Engine):
         whole = whole_operator(func, args, kwargs)
         if whole is None or self.step is None:
             return call_with_real_sizes(func, args, kwargs)
+        if temporaries := unrolled_bytes(*whole):
+            Storage(self.ledger, temporaries)  # gone at once, but it counts for the peak
         return self.perform(*whole, {}, self.step)
 
     def alias(self, tensor: Tensor) -> Tensor:
@@ -121,8 +138,10 @@ class GhostEngine(Engine):
                 raise
         if op.is_view:
             return self._views(op, plan.result, given[0][0], tracks[0].storage, step), 0
-        if op.name == "embedding":
-            self._check_indices(*tracks[:2])
+        if op.name in LOOKUPS:
+            self.refusal = index_out_of_range(op, args, tracks, self.evaluator)
+            if self.refusal:
+                raise self.refusal
         return self._results(op, plan, given, frozen, contents, step), plan.macs
 
     def _views(self, op: Op, result: Any, base: Tensor, storage: Storage, step: Step) -> Any:
@@ -186,7 +205,7 @@ class GhostEngine(Engine):
             return
         if type(tensor) is not Ghost:
             raise NeedsRealRun(f"`{op.name}` reshapes a tensor from outside the model")
-        if layout.storage_bytes() > track.storage.nbytes:
+        if "inplace_view" not in op.tags or op.name.startswith("resize"):
             track.storage = Storage(self.ledger, layout.storage_bytes(), Content(0, filler=layout))
         track.layout = layout
         private.take_layout(tensor, make_ghost(track, self.evaluator))
@@ -228,19 +247,6 @@ class GhostEngine(Engine):
                 if sizes_only:  # lengths and positions owe nothing to the floats beside them
                     content.depends &= _depends_of_integers(tracks)
         return ghosts, plan.macs
-
-    def _check_indices(self, table: Track, indices: Track) -> None:
-        """Refuse a look-up past the end of a table, when the indices are cheap to know."""
-        content = indices.storage.content
-        if content is None or content.depends or not indices.layout.numel():
-            return
-        with private.plain_torch():
-            low, high = map(int, self.evaluator.value(content, indices.layout).aminmax())
-        rows = table.layout.shape[0]
-        if low < 0 or high >= rows:
-            index = low if low < 0 else high
-            self.refusal = IndexError(f"index {index} is out of range for a table of {rows} rows")
-            raise self.refusal
 
 
 def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from summarize.capture import private
 from summarize.capture.engine import Engine
 from summarize.capture.inventory import Inventory
+from summarize.capture.layout import is_ordinary
 from summarize.capture.tracks import Step
 from summarize.capture.values import ValueObserver
 from summarize.graph import Weight
@@ -162,6 +163,6 @@ def _norm(gradient: Tensor) -> float:
 
 def _is_finite(gradient: Tensor) -> bool:
     # A sum is quick, and finite unless an element is not, or it overflows.
-    if gradient.layout is not torch.strided or gradient.is_nested or gradient.is_meta:
+    if not is_ordinary(gradient) or gradient.is_meta:
         return True
     return bool(gradient.sum().isfinite() or gradient.isfinite().all())

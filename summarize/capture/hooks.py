@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,6 +54,7 @@ class HookTracer(TorchFunctionMode):
         super().__init__()
         self.recorder = recorder
         self.engine = recorder.engine
+        self.thread = threading.get_ident()
         self.mishap: Mishap | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -76,6 +79,9 @@ class HookTracer(TorchFunctionMode):
     def call_module(
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
+        if threading.get_ident() != self.thread:
+            self.recorder.steps[-1].uncounted += ("work in other threads",)
+            return call(*args, **kwargs)
         if self.engine.step is not None:
             return call(*args, **kwargs)
         frame = self.recorder.enter(module, args, kwargs)
@@ -140,7 +146,12 @@ class _HookedForward:
         return self._tracer.call_module(self._module, forward, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _HookedForward:
+        duplicate = _HookedForward(self._tracer, copy.deepcopy(self._module, memo))
+        duplicate.__wrapped__ = copy.deepcopy(self.__wrapped__, memo)
+        return duplicate
 
     def around(self, call_with_hooks: Callable[..., Any]) -> Callable[..., Any]:
         """Make the module's own hooks, which may compute its weight, a part of its call."""

@@ -15,6 +15,8 @@ from torch.nn.utils.rnn import PackedSequence
 from summarize.capture.engine import Engine
 from summarize.capture.layout import CPU, Layout, Shape, contiguous_strides
 from summarize.capture.twin import Twin
+from summarize.capture.walk import tensors_in
+from summarize.units import shape_text
 
 _INTEGER_NAMES = ("_ids", "attention_mask", "lengths")
 _EXAMPLE = "such as (1, 3, 224, 224)"
@@ -36,24 +38,53 @@ class Inputs:
     arguments: dict[str, Any]
     positional: int
     device: torch.device
-    notes: tuple[str, ...] = ()
+    batch_was_added: bool = False
+    # Tensors whose first axis has the first size are to get the second.
+    rebatch: tuple[int, int] | None = None
 
     @property
     def blanks(self) -> dict[str, Blank]:
         return {name: value for name, value in self.arguments.items() if type(value) is Blank}
 
-    def with_blanks(self, blanks: Mapping[str, Blank], *notes: str) -> Inputs:
-        return replace(self, arguments={**self.arguments, **blanks}, notes=(*self.notes, *notes))
+    @property
+    def shapes(self) -> list[Shape]:
+        return [
+            tuple(item.shape)
+            for value in self.arguments.values()
+            for item in ([value] if type(value) is Blank else tensors_in(value))
+        ]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        sizes = ", ".join(shape_text(blank.shape) for blank in self.blanks.values())
+        return (
+            f"input_size had no batch axis, so batch 1 was added: {sizes}.",
+        ) * self.batch_was_added
+
+    def with_blanks(self, blanks: Mapping[str, Blank]) -> Inputs:
+        return replace(self, arguments={**self.arguments, **blanks})
 
     def realize(self, engine: Engine, twin: Twin) -> dict[str, Any]:
-        def made_up(name: str, blank: Blank) -> Tensor:
-            layout = Layout(blank.shape, contiguous_strides(blank.shape), blank.dtype, self.device)
+        def made_up(name: str, like: Blank | Tensor) -> Tensor:
+            shape = self._rebatched(tuple(like.shape))
+            layout = Layout(shape, contiguous_strides(shape), like.dtype, self.device)
             return engine.made_up(layout, zeros="type_ids" in name or "padding_mask" in name)
 
+        for name, value in self.arguments.items() if self.rebatch else ():
+            for tensor in tensors_in(value):
+                if self._rebatched(tuple(tensor.shape)) != tensor.shape:
+                    twin.keep(tensor, made_up(name, tensor).requires_grad_(tensor.requires_grad))
         return {
             name: made_up(name, value) if type(value) is Blank else twin.of(value)
             for name, value in self.arguments.items()
         }
+
+    def _rebatched(self, shape: Shape) -> Shape:
+        return (
+            (self.rebatch[1], *shape[1:])
+            if self.rebatch and shape[:1] == self.rebatch[:1]
+            else shape
+        )
 
     def split(self, realized: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         items = list(realized.items())

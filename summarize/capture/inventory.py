@@ -139,8 +139,18 @@ def _packed_weight(tensor: Tensor, name: str) -> Weight:
 def _settings(module: nn.Module) -> str:
     if isinstance(module, (nn.ParameterList, nn.ParameterDict)):
         return ""  # theirs is a list of their parameters
+    if isinstance(module, nn.MultiheadAttention):  # its repr says nothing
+        names = ("embed_dim", "num_heads", "dropout", "batch_first")
+        return ", ".join(f"{name}={getattr(module, name)}" for name in names)
     try:
-        return " ".join(module.extra_repr().split())
+        text = module.extra_repr()
+        if (
+            not text
+            and type(module).__repr__ is not nn.Module.__repr__
+            and not private.children_of(module)
+        ):
+            text = repr(module).partition("(")[2].removesuffix(")")
+        return " ".join(text.split())
     except Exception:  # a broken repr is no reason to withhold the summary
         return ""
 

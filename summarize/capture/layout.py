@@ -74,6 +74,8 @@ def is_ordinary(tensor: Tensor) -> bool:
     """Whether a layout and a storage say all there is to say about the tensor."""
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         return False
+    if private.is_transformed(tensor):
+        return False
     return type(tensor) in (Tensor, nn.Parameter) or not private.has_own_dispatch(tensor)
 
 

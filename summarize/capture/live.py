@@ -36,7 +36,6 @@ class LiveTracer(HookTracer):
         super().__init__(recorder)
         self.variable_names: dict[int, str] = {}
         self._observer = observer
-        self._thread = threading.get_ident()
         self._calls: list[tuple[nn.Module, Frame | None, ExitStack]] = []
         self._optimizer: Any = None
         self._recomputed: list[nn.Module] = []
@@ -72,7 +71,7 @@ class LiveTracer(HookTracer):
         return super().__torch_function__(func, types, args, kwargs)
 
     def _before_module(self, module: nn.Module, args: Any) -> None:
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self.thread:
             return
         frame, lifted = None, ExitStack()
         if self.engine.step is None:
@@ -89,7 +88,7 @@ class LiveTracer(HookTracer):
         self._calls.append((module, frame, lifted))
 
     def _after_module(self, module: nn.Module, args: Any, output: Any) -> None:
-        if threading.get_ident() == self._thread and self._calls and self._calls[-1][0] is module:
+        if threading.get_ident() == self.thread and self._calls and self._calls[-1][0] is module:
             _, frame, lifted = self._calls.pop()
             lifted.close()
             if frame is not None:
@@ -119,10 +118,27 @@ class LiveTracer(HookTracer):
             if outer is None:
                 self._add_whole(step, sources)
 
-    def _before_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        if threading.get_ident() == self._thread and self.engine.step is None:
-            self._optimizer = optimizer
-            self.engine.step = self.recorder.new_step("op", f"{type(optimizer).__name__}.step")
+    def _before_optimizer(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self.thread or self.engine.step is not None:
+            return None
+        self._optimizer = optimizer
+        step = self.engine.step = self.recorder.new_step("op", f"{type(optimizer).__name__}.step")
+
+        def in_the_open(closure: Any) -> Any:
+            """A closure runs the model, which is not part of the optimizer's own step."""
+
+            def run() -> Any:
+                self.engine.step = None
+                try:
+                    return closure()
+                finally:
+                    self.engine.step = step
+
+            return run if callable(closure) and closure is not optimizer else closure
+
+        return tuple(map(in_the_open, args)), {
+            name: in_the_open(value) for name, value in kwargs.items()
+        }
 
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         step = self.engine.step

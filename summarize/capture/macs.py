@@ -35,7 +35,7 @@ _FREE = re.compile(
     re.VERBOSE,
 )
 _FREE_ELSEWHERE = re.compile(
-    r"(prim|c10d|_c10d_functional|quantized_decomposed)::.*"
+    r"(c10d|_c10d_functional|quantized_decomposed)::.*"
     r"|torchvision::(nms|(ps_)?roi_(align|pool))"
     r"|quantized::((add|mul|cat|embedding|batch_norm|max_pool).*|.*_norm|.*relu6|leaky_relu|elu"
     r"|hardswish|sigmoid|softmax|dropout|prelu|clamp|threshold)"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from summarize.capture.inventory import Inventory
 from summarize.capture.recipes import Evaluator
@@ -10,20 +10,32 @@ from summarize.graph import Node
 
 
 def notes_on(
-    nodes: Iterable[Node], inventory: Inventory, evaluator: Evaluator | None
+    nodes: Sequence[Node], inventory: Inventory, evaluator: Evaluator | None
 ) -> Iterator[str]:
     if uncounted := [name for node in nodes for name in node.uncounted]:
         yield (
             f"MACs are a lower bound: there is no formula for {_listing(uncounted, 12)}. "
             "summarize.register_macs adds one."
         )
+    read = {source for node in nodes for source in node.sources}
+    unread = [node.name for node in nodes if node.kind == "input" and node.name not in read]
+    if unread and nodes[-1].kind == "output":
+        yield (
+            f"No step reads {_listing(unread)}, so it has no edges. "
+            "A mask that hides nothing is often dropped."
+        )
     if inventory.unregistered:
         yield (
-            f"{sum(inventory.unregistered.values()):,} parameters are not registered, so they are not "
-            f"counted, trained or saved: put {_listing(inventory.unregistered)} in an nn.ModuleList."
+            f"{sum(inventory.unregistered.values()):,} parameters are not registered, "
+            "so they are not "
+            "counted, trained or saved: "
+            f"put {_listing(inventory.unregistered)} in an nn.ModuleList."
         )
     if inventory.lazy:
-        yield f"Lazy parameters have no size until they run, and are left out: {_listing(inventory.lazy)}."
+        yield (
+            "Lazy parameters have no size until they run, and are left out: "
+            f"{_listing(inventory.lazy)}."
+        )
     if evaluator is None:
         return
     if evaluator.guessed:
@@ -37,11 +49,15 @@ def notes_on(
             "stand-ins. A real run may divide the work differently."
         )
     if evaluator.ruleless:
-        yield f"Real kernels ran, because there is no shape rule for {_listing(evaluator.ruleless)}."
+        yield (
+            f"Real kernels ran, because there is no shape rule for {_listing(evaluator.ruleless)}."
+        )
     elif evaluator.executed:
         yield "Real kernels ran, because the model reads a value that depends on its weights."
         if evaluator.read_made_up_input:
-            yield "That value came from random input. Pass input_data to follow your own data's path."
+            yield (
+                "That value came from random input. Pass input_data to follow your own data's path."
+            )
 
 
 def _listing(names: Iterable[str], most: int = 4) -> str:

@@ -28,6 +28,7 @@ optimized_execution: Callable[[bool], AbstractContextManager[None]] = (
 )
 is_transformed: Callable[[Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
 untransformed: Callable[[Tensor], Tensor] = _C._functorch.get_unwrapped
+map_instances: Callable[..., Any] = torch.utils._pytree.tree_map_only
 unfused_attention: Any = torch._scaled_dot_product_attention_math
 magic_methods: dict[str, str] = torch.fx.graph.magic_methods
 pad_packed_sequence: Any = torch._pad_packed_sequence
@@ -161,6 +162,17 @@ def display_name(module: nn.Module) -> str:
     return str(
         module.original_name if isinstance(module, torch.jit.ScriptModule) else module._get_name()
     )
+
+
+def has_global_hooks() -> bool:
+    return bool(
+        nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    )
+
+
+def version_of(tensor: Tensor) -> int:
+    """How often the tensor has been changed in place."""
+    return int(tensor._version)
 
 
 def has_hooks(module: nn.Module) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -59,14 +60,18 @@ def _overload_with_generator(op: Op) -> Op | None:
 
 
 @contextmanager
-def python_random_state_kept() -> Iterator[None]:
-    """Undo what a forward pass draws from `random` or NumPy, as layer dropping does."""
+def random_state_kept() -> Iterator[None]:
+    """Undo what a forward pass draws from `random` or NumPy, and any seeding of torch."""
+    torch_state, seed = torch.get_rng_state(), torch.initial_seed()
     numpy_random = sys.modules.get("numpy.random")
     state = random.getstate()
     numpy_state = numpy_random.get_state() if numpy_random else None
     try:
         yield
     finally:
+        # We drew nothing from torch's generator, so any other change is another thread's.
+        if torch.initial_seed() != seed or threading.active_count() == 1:
+            torch.set_rng_state(torch_state)
         random.setstate(state)
         if numpy_random:
             numpy_random.set_state(numpy_state)

@@ -61,8 +61,12 @@ class Evaluator:
         self.may_execute = may_execute
         self.unavailable = MISSING if may_execute else MISSING | WEIGHTS
         self.random = PrivateRandom()
+        self.finished = False
         self.ruleless: list[str] = []  # operators that ran for want of a shape rule
         self.executed = self.used_stand_ins = self.guessed = self.read_made_up_input = False
+
+    def finish(self) -> None:
+        self.finished, self.may_execute, self.unavailable = True, True, MISSING
 
     def value(self, content: Content, layout: Layout, *, decides: bool = True) -> Tensor:
         """A real tensor, to be read and not changed."""

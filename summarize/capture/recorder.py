@@ -66,7 +66,7 @@ def is_builtin_layer(module: nn.Module) -> bool:
 
 
 class Recorder:
-    """With `aliases`, a step that returns its input returns a view of it, so edges stay exact."""
+    """With `aliases`, a layer that returns its input returns a view, so that edges stay exact."""
 
     def __init__(self, engine: Engine, *, aliases: bool = True, observer: Observer | None = None):
         self.engine = engine
@@ -204,6 +204,7 @@ class Recorder:
             return tensor
         if (
             self._aliases
+            and step.kind == "layer"
             and not tensor.requires_grad
             and track.layout.strided
             and not tensor.is_quantized

@@ -48,16 +48,16 @@ def is_intercepted(func: Any) -> bool:
 
 
 def whole_operator(func: Any, args: Any, kwargs: Any) -> Whole | None:
-    """An operator and its arguments, to apply in one piece instead of `func`, if nothing is lost."""
+    """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""
     if torch.is_grad_enabled() or private.any_autocast_enabled():
         return None
     if type(func).__name__ == _FLEX_ATTENTION:
-        return describe(func), args
+        return describe(func), args[:3]
     return _WHOLE[func](*args, **kwargs) if func in _WHOLE else None
 
 
 def _linear(*args: Any, **kwargs: Any) -> Whole | None:
-    """Torch would make four operators of it. On other input it also copies, which the peak needs."""
+    """Torch makes four operators of it. On other input it also copies, which the peak needs."""
     if kwargs or type(args[0]) is not Ghost or type(args[1]) is not Ghost:
         return None
     x, weight = args[0].track.layout, args[1].track.layout
@@ -104,6 +104,21 @@ def _recurrent(func: Any, *args: Any, **kwargs: Any) -> Whole | None:
     if func is torch.lstm and _runs_layer_by_layer(sequence, *state):
         return None
     return describe(_RECURRENT[func].input), args
+
+
+def unrolled_bytes(op: Op, args: Any) -> int:
+    """The most that torch's loop over the time steps would hold at once, its result included."""
+    if "num_layers" not in op.arguments:
+        return 0
+    x, is_packed = args[0], op.arguments[1] == "batch_sizes"
+    state, weights, _, layers, _, _, two_way, *batch_first = args[1 + is_packed :]
+    gates, width = weights[0].shape[0], (state[0] if op.name == "lstm" else state).shape[-1]
+    # All steps' gates, their results and those joined; and what the first direction left.
+    direction = gates + 2 * width + two_way * (gates + width)
+    per_row = max(direction, 4 * width * two_way) + (layers > 1) * width * (1 + two_way)
+    if any(batch_first) and len(x) > 1:  # the transposed input is copied, and its bias added apart
+        per_row = max(per_row, gates + max(gates, x.shape[-1]) + two_way * width)
+    return int(per_row * x.numel() // max(x.shape[-1], 1) * x.element_size())
 
 
 def _runs_layer_by_layer(sequence: Tensor, hidden: Tensor, cell: Tensor) -> bool:

@@ -42,5 +42,5 @@ def spell_arguments(args: Any, kwargs: dict[str, Any]) -> str:
 def _is_setting(value: Any) -> bool:
     kind = type(value)
     if kind is tuple or kind is list:
-        return 0 < len(value) <= 8 and all([type(item) in _SCALARS for item in value])
+        return 0 < len(value) <= 8 and all(type(item) in _SCALARS for item in value)
     return kind in _SCALARS

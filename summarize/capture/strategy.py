@@ -12,10 +12,9 @@ from torch.fx.proxy import TraceError
 
 from summarize.capture.attempt import Outcome, Setup, attempt
 from summarize.capture.inputs import Inputs, parse_dtype
-from summarize.capture.obstacles import NeedsRealRun, WritesToWeights
+from summarize.capture.obstacles import NeedsRealRun, Obstacle, WritesToWeights
 from summarize.failure import Failure
 from summarize.graph import Graph
-from summarize.units import shape_text
 
 # We repeat a failed pass for real to be sure that the fault is not ours, but not at any price.
 _MAX_BYTES_TO_CONFIRM = 8 << 30
@@ -48,7 +47,7 @@ def _trace(model: nn.Module, inputs: Inputs, setup: Setup, tracer: str) -> Outco
     if tracer == "hooks":
         return _persisting(model, inputs, replace(setup, tracer="hooks"))
     first = _persisting(model, inputs, replace(setup, tracer="fx"))
-    if first.failure is None or first.failure.certain or first.failure.ours:
+    if first.failure is None or first.failure.certain or isinstance(first.failure.error, Obstacle):
         return first
     second = _persisting(model, inputs, replace(setup, tracer="hooks"))
     if second.failure is not None:
@@ -94,8 +93,17 @@ def _adjusting(run: Callable[[Inputs], Outcome], inputs: Inputs) -> tuple[Outcom
     return outcome, inputs
 
 
-def _progress(outcome: Outcome) -> int:
-    return len(outcome.graph.nodes)
+def _progress(outcome: Outcome) -> tuple[int, bool]:
+    """On a tie, a run whose convolutions had a batch axis gives the better advice."""
+    nodes = outcome.graph.nodes
+    ranks = [
+        (int(found[1]), node.outputs)
+        for node in nodes
+        if (found := re.fullmatch(r"Conv(\d)d", node.type))
+    ]
+    return len(nodes), all(
+        len(outputs[0].shape) == spatial + 2 for spatial, outputs in ranks if outputs
+    )
 
 
 def _alternatives(inputs: Inputs, graph: Graph, failure: Failure) -> Iterator[Inputs]:
@@ -108,12 +116,9 @@ def _alternatives(inputs: Inputs, graph: Graph, failure: Failure) -> Iterator[In
             for dtype in wanted if name in blanks and not blanks[name].fixed else ():
                 if dtype is not blanks[name].dtype:
                     yield inputs.with_blanks({name: replace(blanks[name], dtype=dtype, fixed=True)})
-    if blanks and not inputs.notes:
+    if blanks and not inputs.batch_was_added:
         batched = {name: replace(blank, shape=(1, *blank.shape)) for name, blank in blanks.items()}
-        sizes = ", ".join(shape_text(blank.shape) for blank in batched.values())
-        yield inputs.with_blanks(
-            batched, f"input_size had no batch axis, so batch 1 was added: {sizes}."
-        )
+        yield replace(inputs.with_blanks(batched), batch_was_added=True)
 
 
 def _inputs_behind(graph: Graph, failure: Failure) -> list[str]:

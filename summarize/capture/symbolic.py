@@ -40,7 +40,9 @@ class SymbolicTracer(HookTracer):
 
     def run(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         if isinstance(model, torch.jit.ScriptModule):
-            self.give_way("the model is TorchScript")
+            self.give_way("the model is TorchScript", located=False)
+        if private.has_global_hooks():
+            self.give_way("global module hooks would be handed proxies", located=False)
         made: dict[int, ValueProxy] = {}  # one for each tensor, as attention asks `key is value`
 
         def placeholder(x: Tensor) -> ValueProxy:
@@ -52,6 +54,10 @@ class SymbolicTracer(HookTracer):
             raise self.objection
         self.graph.output(self._as_argument(output))
         return _values(output)
+
+    def close(self) -> None:
+        self._builder.finished = True
+        super().close()
 
     def give_way(self, reason: str, *, located: bool = True) -> NoReturn:
         place = source.current_place() if located else ""
@@ -128,18 +134,20 @@ class _Builder(GraphAppendingTracer):
     def __init__(self, owner: SymbolicTracer) -> None:
         super().__init__(owner.graph)
         self.owner = owner
+        self.finished = False  # a proxy that was left in a cache then passes its value on
 
     def create_proxy(
         self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any
     ) -> Any:
-        if (target if kind == "call_method" else getattr(target, "__name__", "")) in _VALUE_READERS:
+        name = target if kind == "call_method" else getattr(target, "__name__", "")
+        if name in _VALUE_READERS and not self.finished:
             self.owner.give_way(_ON_VALUES)
         values, named = _values(args), _values(kwargs)
         if kind == "call_method":
             result = getattr(values[0], target)(*values[1:], **named)
         else:
             result = target(*values, **named)
-        return self.owner.add_node(kind, target, args, kwargs, result)
+        return result if self.finished else self.owner.add_node(kind, target, args, kwargs, result)
 
 
 class ValueProxy(Carrier):
@@ -162,7 +170,7 @@ class ValueProxy(Carrier):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if source.caller_tests_a_type():
+        if not self.tracer.finished and source.caller_tests_a_type():
             self.tracer.owner.give_way("a tensor's type is tested")
         return ValueProxy
 
@@ -174,7 +182,7 @@ class ValueProxy(Carrier):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__array"):
-            self.tracer.owner.give_way(_ON_VALUES)
+            self._needs_value()
         if callable(getattr(Tensor, name, None)):
             return lambda *args, **kw: self.tracer.create_proxy(
                 "call_method", name, (self, *args), kw
@@ -192,6 +200,12 @@ class ValueProxy(Carrier):
     def __iter__(self) -> Iterator[Any]:
         rows: tuple[Any, ...] = self.unbind(0)
         return iter(rows)
+
+    def __reversed__(self) -> Any:
+        return self.flip(0)
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        self.tracer.owner.give_way("a tensor is copied or pickled")
 
     def __hash__(self) -> int:
         return id(self)

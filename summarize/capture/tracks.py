@@ -40,6 +40,12 @@ class Storage:
         if ledger.live > ledger.peak:
             ledger.peak = ledger.live
 
+    def grow(self, nbytes: int) -> None:
+        ledger = self.ledger
+        self.nbytes += nbytes
+        ledger.live += nbytes
+        ledger.peak = max(ledger.peak, ledger.live)
+
     def __del__(self) -> None:
         self.ledger.live -= self.nbytes
 

@@ -6,14 +6,16 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from summarize.capture import private
 from summarize.capture.attempt import set_mode, take_inventory, twin_under
-from summarize.capture.cuda import AsOnCuda, use_foreach
+from summarize.capture.cuda import as_on_cuda, use_foreach
+from summarize.capture.ghost import Ghost
 from summarize.capture.ghost_engine import GhostEngine
 from summarize.capture.hooks import HookTracer
 from summarize.capture.inputs import Inputs
@@ -22,6 +24,7 @@ from summarize.capture.recorder import Recorder
 from summarize.capture.tracks import Step, Storage
 from summarize.capture.walk import tensors_in
 from summarize.footprint import Footprint, Phase, Saver
+from summarize.units import shape_text
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,15 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     tracer = _SaveTracer(recorder)
     with twin_under(tracer, model) as (twin, copy), recorder.aside():
         arguments = inputs.realize(engine, twin)
+        # They may refer to the model itself, as a weight penalty or parameter groups do.
+        training = replace(
+            training, optimizer=twin.of(training.optimizer), loss=twin.of(training.loss)
+        )
         with engine, ExitStack() as modes:
             set_mode(recorder, copy, "train" if training.optimizer else "eval")
             modes.enter_context(tracer)
             if training.on_cuda:
-                modes.enter_context(AsOnCuda())
+                modes.enter_context(as_on_cuda())
             loop = _Loop(copy, *inputs.split(arguments), training, engine, tracer)
             if training.optimizer:
                 loop.warm_up()
@@ -103,9 +110,22 @@ class _SaveTracer(HookTracer):
         finally:
             self._running.pop()
 
-    def pack(self, tensor: Tensor) -> Tensor:
+    def pack(self, tensor: Tensor) -> tuple[Tensor, int]:
         self.savers.setdefault(self.engine.track(tensor).storage, self._running[-1])
-        return tensor.detach()  # the tensor itself would make a cycle with its own graph
+        # The tensor itself would make a cycle with its own graph.
+        return tensor.detach(), private.version_of(tensor)
+
+    def unpack(self, packed: tuple[Tensor, int]) -> Tensor:
+        """With hooks in place, autograd leaves this check to them."""
+        tensor, version = packed
+        if private.version_of(tensor) != version:
+            raise RuntimeError(
+
+                    f"backward would fail: a {shape_text(tensor.shape)} tensor that it needs "
+                    "was changed by an in-place operation"
+
+            )
+        return tensor
 
 
 class _Loop:
@@ -142,7 +162,7 @@ class _Loop:
             with self._phase("forward"), torch.no_grad(), autocast:
                 self._model(*self._args, **self._kwargs)
             return
-        saving = torch.autograd.graph.saved_tensors_hooks(self._tracer.pack, lambda tensor: tensor)
+        saving = torch.autograd.graph.saved_tensors_hooks(self._tracer.pack, self._tracer.unpack)
         with self._phase("forward"), torch.enable_grad(), autocast, saving:
             loss = (training.loss or _default_loss)(self._model(*self._args, **self._kwargs))
         _check(loss)
@@ -155,6 +175,14 @@ class _Loop:
             self.optimizer = training.optimizer(trainable)
             if not isinstance(self.optimizer, torch.optim.Optimizer):
                 raise TypeError("the `optimizer` function must return a torch.optim.Optimizer")
+            if any(
+                type(p) is not Ghost
+                for group in self.optimizer.param_groups
+                for p in group["params"]
+            ):
+                raise ValueError(
+                    "the `optimizer` function must use the parameters that it is given"
+                )
             if training.on_cuda:
                 use_foreach(self.optimizer)
         with self._phase("optimizer"):
@@ -190,7 +218,7 @@ def _default_loss(output: Any) -> Any:
     # What lies inside other objects, such as a cache, counts only if there is nothing else.
     for depth in (0, 8):
         if tensors := [tensor for tensor in tensors_in(output, depth) if tensor.requires_grad]:
-            return sum(tensor.mean() for tensor in tensors)
+            return sum(tensor.mean().real for tensor in tensors)
     raise ValueError(
         "no output depends on a trainable parameter; for inference, pass optimizer=None"
     )

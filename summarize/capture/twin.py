@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import random
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -56,13 +57,15 @@ class Twin:
         if kind is tuple:
             return self._tuple(value, depth)
         if issubclass(kind, Tensor):
-            return self._keep(value, self._tensor(value))
+            return self.keep(value, self._tensor(value))
         if issubclass(kind, nn.Module):
             return self._module(value)
         if issubclass(kind, tuple):
             return self._tuple(value, depth)
         if issubclass(kind, _CONTAINERS):
             return self._container(value, depth)
+        if _is_stateful_data(kind):
+            return self.keep(value, copy.deepcopy(value))
         if depth and is_record(kind):
             return self._record(value, depth - 1)
         return self._callable(value, depth - 1) if depth else value
@@ -73,7 +76,7 @@ class Twin:
             vars(module).clear()
         self._copies.clear()
 
-    def _keep(self, original: Any, twin: Any) -> Any:
+    def keep(self, original: Any, twin: Any) -> Any:
         self._copies[id(original)] = twin
         self._originals.append(original)
         return twin
@@ -93,7 +96,7 @@ class Twin:
             if scripted
             else object.__new__(type(module))
         )
-        self.modules.append((module, self._keep(module, twin)))
+        self.modules.append((module, self.keep(module, twin)))
         if scripted:
             return twin
         state = vars(twin)
@@ -123,7 +126,7 @@ class Twin:
         if _SHARED.issuperset(map(type, value)):
             return value
         items = [self.of(item, depth) for item in value]
-        if all([new is old for new, old in zip(items, value)]):
+        if all(new is old for new, old in zip(items, value)):
             return value
         kind = type(value)
         return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
@@ -131,13 +134,13 @@ class Twin:
     def _container(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is dict and _SHARED.issuperset(map(type, value)):
-            table = self._keep(value, {})
+            table = self.keep(value, {})
             table.update({key: self.of(item, depth) for key, item in list(value.items())})
             return table
         base: Any = (
             kind if kind in _CONTAINERS else next(b for b in kind.__mro__ if b in _CONTAINERS)
         )
-        twin = self._keep(value, base.__new__(kind))
+        twin = self.keep(value, base.__new__(kind))
         if base is deque:
             deque.__init__(twin, [self.of(item, depth) for item in value], value.maxlen)
         elif base is list or base is set:
@@ -164,7 +167,7 @@ class Twin:
             twin = copy.copy(value) if kind is types.SimpleNamespace else object.__new__(kind)
         except TypeError:  # it has state in C
             return value
-        self._copy_attributes(value, self._keep(value, twin), depth)
+        self._copy_attributes(value, self.keep(value, twin), depth)
         return twin
 
     def _copy_attributes(self, value: Any, twin: Any, depth: int) -> None:
@@ -201,12 +204,12 @@ class Twin:
         if str(function.__module__).partition(".")[0] == "torch":
             return function
         code = function.__code__
-        names = [n for n in code.co_names if isinstance(scope.get(n), (nn.Module, *_CONTAINERS))]
+        names = [n for n in code.co_names if _is_worth_copying(scope.get(n))]
         if not (names or function.__closure__ or function.__defaults__):
             return function
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         twin = types.FunctionType(code, dict(scope) if names else scope, closure=cells)
-        self._keep(function, functools.update_wrapper(twin, function))
+        self.keep(function, functools.update_wrapper(twin, function))
         twin.__dict__ = self.of(vars(function), depth)
         twin.__defaults__ = self.of(function.__defaults__, depth)
         twin.__kwdefaults__ = self.of(function.__kwdefaults__, depth)
@@ -215,6 +218,21 @@ class Twin:
             with contextlib.suppress(ValueError):  # an empty cell stays empty
                 cell.cell_contents = self.of(original.cell_contents, depth)
         return twin
+
+
+def _is_stateful_data(kind: type) -> bool:
+    """Arrays and generators of Python and NumPy."""
+    from_numpy = kind.__module__.startswith("numpy") and kind.__name__ in (
+        "ndarray",
+        "Generator",
+        "RandomState",
+    )
+    return from_numpy or kind is random.Random
+
+
+def _is_worth_copying(value: Any) -> bool:
+    kind: Any = type(value)
+    return issubclass(kind, (nn.Module, Tensor, *_CONTAINERS)) or is_record(kind)
 
 
 def _materialize(

@@ -24,12 +24,16 @@ class ValueObserver:
         self._engine = engine
         self._known: WeakRegistry[tuple[int, TensorInfo]] = WeakRegistry()
         self._masks: set[Step] = set()
+        self._constants: set[Step] = set()
         self._first: tuple[Step, Literal["forward", "backward"]] | None = None
 
     def begin(self, step: Step) -> None:
         step.location = source.current_user_line()
 
     def describe(self, tensor: Tensor, plain: TensorInfo, step: Step | None) -> TensorInfo:
+        is_constant = step and step.kind == "op" and not (step.weights or step.random)
+        if step and is_constant and self._constants.issuperset(step.sources):
+            self._constants.add(step)
         writes = self._engine.track(tensor).storage.writes
         version = writes[-1][0] if writes else 0
         known = self._known.get(tensor)
@@ -53,7 +57,9 @@ class ValueObserver:
         if step.type in _PLACES_CONSTANTS or not self._masks.isdisjoint(step.sources):
             return True
         # A mask made from constants, or one that is kept in a buffer and added to the scores.
-        return not step.weights and len(step.sources) <= (step.type == "add")
+        return step in self._constants or (
+            step.type == "add" and not step.weights and len(step.sources) < 2
+        )
 
     def raise_alarm(self, step: Step, phase: Literal["forward", "backward"]) -> None:
         self._first = self._first or (step, phase)

@@ -107,7 +107,7 @@ def is_record(kind: type) -> bool:
     """Whether instances are plain holders of attributes, unlike modules, locks or loggers."""
     if issubclass(kind, (nn.Module, Tensor, type, types.ModuleType, enum.Enum, BaseException)):
         return False
-    if str(kind.__module__).partition(".")[0] in sys.stdlib_module_names:
+    if str(kind.__module__).partition(".")[0] in (*sys.stdlib_module_names, "numpy"):
         return kind.__name__ in _STANDARD_RECORDS or kind in (UserDict, UserList)
     has_attributes = kind.__dictoffset__ or any("__slots__" in vars(base) for base in kind.__mro__)
     return bool(has_attributes) and not hasattr(kind, "__del__")

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if arguments.traceback:
             raise
         print(f"summarize: {_message(error)}", file=sys.stderr)
@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _message(error: Exception) -> str:
+def _message(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the model's code called sys.exit({error.code!r})"
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror.lower()}"
     if isinstance(error, (ValueError, TypeError, RuntimeError, ImportError, OSError)):

@@ -31,6 +31,10 @@ examples:
 """
 
 
+VIEW_OPTIONS = ("depth", "fold", "focus", "columns", "bookkeeping")
+DRAWING_OPTIONS = ("direction", "dpi", "graph")
+
+
 class Size(NamedTuple):
     name: str | None
     shape: tuple[int | None, ...]
@@ -46,7 +50,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     is_diff = list(argv[:1]) == ["diff"]
     parser = _Parser(
         prog="summarize diff" if is_diff else "summarize",
-        usage="summarize TARGET [-i SIZE]... [options]\n       summarize diff A B [-i SIZE]... [options]",
+        usage=(
+            "summarize TARGET [-i SIZE]... [options]\n       summarize diff A B [-i SIZE]... "
+            "[options]"
+        ),
         description=_TARGETS,
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -100,12 +107,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add(
         "-f",
         "--format",
-        help="table, tree, graph, edges, markdown, mermaid, dot, svg, volumes, html, latex, csv, json",
+        help=(
+            "table, tree, graph, edges, markdown, mermaid, dot, svg, volumes, html, latex, csv, "
+            "json"
+        ),
     )
     add("-o", "--output", metavar="FILE", help="write a file, in the format of its suffix")
     add("--width", type=int, metavar="N")
     add("--ascii", action="store_true")
     add("--direction", choices=("TB", "LR"), help="for diagrams")
+    add("--graph", action="store_const", const=True, help="for markdown: add a Mermaid chart")
     add("--dpi", type=float, help="for .png")
     add("--update", metavar="README", help="rewrite the block between <!-- summarize --> markers")
     add("--name", "--block", help="the block of <!-- summarize: NAME -->")
@@ -114,11 +125,30 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument_group("memory").add_argument
     add("--train", action="store_true", help="report the memory of a training step")
     add("--fit", metavar="BUDGET", help="print the largest batch for a budget such as 24GiB")
-    add("--optimizer", default="adamw", help="adamw by default; none for inference")
+    add("--optimizer", help="adamw by default; none for inference")
     add("--autocast", choices=("bfloat16", "float16"))
     add("--device", choices=("cpu", "cuda"))
 
-    arguments = parser.parse_intermixed_args(argv[is_diff:])
+    # argparse would take the size -1x3x8 for an option.
+    words = [re.sub(r"^-1(?=[x×,])", "None", word) for word in argv[is_diff:]]
+    arguments = parser.parse_intermixed_args(words)
+    _refuse_options_without_effect(parser, arguments, is_diff)
+    return arguments
+
+
+def _refuse_options_without_effect(
+    parser: _Parser, arguments: argparse.Namespace, is_diff: bool
+) -> None:
+    def given(*names: str) -> list[str]:
+        return [f"--{name}" for name in names if getattr(arguments, name) is not None]
+
+    for_memory = arguments.train or arguments.fit
+    if not for_memory and (options := given("optimizer", "autocast", "device")):
+        parser.error(f"{options[0]} goes with --train or --fit")
+    if (for_memory or is_diff) and (options := given(*VIEW_OPTIONS, *DRAWING_OPTIONS)):
+        parser.error(
+            f"{options[0]} is for a summary, not for {'diff' if is_diff else '--train or --fit'}"
+        )
     if (arguments.check or arguments.name) and not arguments.update:
         parser.error("--check and --name go with --update README.md")
     if arguments.update and arguments.output:
@@ -127,7 +157,6 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--train and --fit do not go with diff")
     if arguments.fit and not arguments.train and (arguments.update or arguments.output):
         parser.error("--fit prints one number; add --train for a report to write")
-    return arguments
 
 
 def parse_size(text: str) -> Size:

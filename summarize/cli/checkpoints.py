@@ -17,7 +17,6 @@ from summarize.result import Summary
 from summarize.units import shape_text
 
 _BUFFER_NAMES = ("running_mean", "running_var", "num_batches_tracked")
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "module", "net")
 _DTYPE_PREFIXES = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 _NOTE = (
     "A file of weights does not say what is a parameter, or trainable. Every tensor is counted as "
@@ -49,21 +48,35 @@ def open_checkpoint(path: Path, *, trust: bool) -> Any:
             content = torch.load(path, map_location="cpu", weights_only=False)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
         raise ValueError(f"{path} is damaged, or not a file that torch.save wrote") from error
-    while isinstance(content, Mapping) and (key := _weights_key(content)):
-        content = content[key]
+    content = _without_wrapping(content)
     if isinstance(content, torch.nn.Module):
         return content
     return _parameter_tree(path, list(_state_dict(content, "", {})))
 
 
-def _weights_key(checkpoint: Mapping[Any, Any]) -> str | None:
-    """Where a training checkpoint keeps the model."""
-    holds_more = (
-        key
-        for key in _USUAL_KEYS
-        if isinstance(checkpoint.get(key), Mapping) or hasattr(checkpoint.get(key), "state_dict")
-    )
-    return next(holds_more, None)
+def _without_wrapping(content: Any) -> Any:
+    """The networks in a training checkpoint, without its optimizers and counters."""
+    while isinstance(content, Mapping):
+        inner = {
+            key: v
+            for key, v in content.items()
+            if isinstance(v, Mapping) or hasattr(v, "state_dict")
+        }
+        networks = {key: v for key, v in inner.items() if _holds_weights(v)}
+        if not networks:
+            break
+        if len(networks) > 1:
+            return {
+                key: v if isinstance(v, Mapping) else v.state_dict() for key, v in networks.items()
+            }
+        (content,) = networks.values()
+    return content
+
+
+def _holds_weights(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return hasattr(value, "shape") or hasattr(value, "named_parameters")
+    return "param_groups" not in value and any(map(_holds_weights, value.values()))
 
 
 def _require_trust(path: Path, trust: bool, what: str) -> None:

@@ -9,24 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import summarize
-from summarize.cli.arguments import Size
+from summarize.cli.arguments import DRAWING_OPTIONS, VIEW_OPTIONS, Size
 from summarize.cli.targets import Built, open_target
 from summarize.files import write_whole
 from summarize.readme import block_for, plan_update
-from summarize.render import check_format
+from summarize.render import check_format, format_of
 from summarize.render.report import Report
+from summarize.render.text import Page
 from summarize.result import Summary
 from summarize.units import parse_bytes
 from summarize.view.options import ViewOptions
 
-_VIEW = ("depth", "fold", "focus", "columns", "bookkeeping")
-
 
 def run(arguments: Namespace) -> int:
     # Mistakes that we can see now should not wait for torch to load.
-    ViewOptions(**_given(arguments, *_VIEW))
+    ViewOptions(**_given(arguments, *VIEW_OPTIONS))
     if arguments.format and not arguments.output:
         check_format(arguments.format)
+    if arguments.output and not arguments.format:
+        format_of(arguments.output)
+    Page.of(arguments.width, arguments.ascii)
     if arguments.fit:
         parse_bytes(arguments.fit)
     if arguments.update:
@@ -37,6 +39,12 @@ def run(arguments: Namespace) -> int:
             open_target(target, dict(arguments.arg), trust=arguments.trust)
             for target in arguments.targets
         ]
+        if all(isinstance(target, Summary) for target in targets) and (
+            arguments.input or arguments.arg or arguments.mode
+        ):
+            raise ValueError(
+                f"{arguments.targets[0]} holds no model to run; leave out -i, --arg and --mode"
+            )
         result: Summary | Report | None
         batch = None
         if arguments.train or arguments.fit:
@@ -44,9 +52,7 @@ def run(arguments: Namespace) -> int:
         elif len(targets) == 2:
             result = summarize.diff(*(_summary(target, arguments) for target in targets))
         else:
-            if arguments.input and isinstance(targets[0], Summary):
-                raise ValueError(f"{arguments.targets[0]} holds no model to run; leave out -i")
-            result = _summary(targets[0], arguments).view(**_given(arguments, *_VIEW))
+            result = _summary(targets[0], arguments).view(**_given(arguments, *VIEW_OPTIONS))
     status = 0 if result is None else _deliver(result, arguments)
     if batch is not None:
         print(f"Largest batch in {arguments.fit}: {batch}" if arguments.train else batch)
@@ -75,19 +81,20 @@ def _memory(target: Built | Summary, arguments: Namespace) -> tuple[Report | Non
     options = _inputs(target, arguments.input) | _given(arguments, "autocast", "device")
     if "input_size" not in options:
         raise ValueError("memory depends on the input; give its size, as in -i 32x3x224x224")
-    options["optimizer"] = None if arguments.optimizer.lower() == "none" else arguments.optimizer
-    report = (
-        summarize.training_memory(target.model, **options, verbose=False)
-        if arguments.train
-        else None
-    )
-    return report, summarize.max_batch(
-        target.model, budget=arguments.fit, **options
-    ) if arguments.fit else None
+    if arguments.optimizer:
+        options["optimizer"] = (
+            None if arguments.optimizer.lower() == "none" else arguments.optimizer
+        )
+    report = batch = None
+    if arguments.train:
+        report = summarize.training_memory(target.model, **options, verbose=False)
+    if arguments.fit:
+        batch = summarize.max_batch(target.model, budget=arguments.fit, **options)
+    return report, batch
 
 
 def _inputs(target: Built, sizes: list[Size]) -> dict[str, Any]:
-    """Sizes without a name go to `forward` in order, or replace the model's usual inputs in order."""
+    """Sizes without a name go to `forward` in order, or replace its usual inputs in order."""
     from summarize.capture.inputs import positional_names
 
     unnamed = [size for size in sizes if size.name is None]
@@ -103,10 +110,12 @@ def _inputs(target: Built, sizes: list[Size]) -> dict[str, Any]:
     named = dict(zip(names, unnamed)) | {size.name: size for size in sizes if size.name}
     if len(named) < len(sizes):
         raise ValueError("an input is given twice")
-    if named and not unnamed and not named.keys() & usual.keys():
-        usual = {}
+    if "inputs_embeds" in named:
+        usual.pop("input_ids", None)
     batch = sizes[0].shape[:1] if sizes else (1,)
     shapes = {name: (*batch, *shape[1:]) for name, shape in usual.items()}
+    if "attention_mask" in named and "input_ids" in shapes:
+        shapes["input_ids"] = named["attention_mask"].shape
     shapes |= {name: size.shape for name, size in named.items()}
     return (
         {"input_size": shapes, "dtypes": {name: size.dtype for name, size in named.items()}}
@@ -118,7 +127,7 @@ def _inputs(target: Built, sizes: list[Size]) -> dict[str, Any]:
 def _deliver(result: Summary | Report, arguments: Namespace) -> int:
     options = _given(arguments, "width", "ascii")
     if isinstance(result, Summary):
-        options |= _given(arguments, "direction", "dpi")
+        options |= _given(arguments, *DRAWING_OPTIONS)
     if arguments.update:
         block = block_for(result.render, arguments.format or "markdown", options)
         update = plan_update(arguments.update, block, arguments.name)

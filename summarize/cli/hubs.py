@@ -36,12 +36,16 @@ def from_transformers(name: str, settings: dict[str, Any]) -> tuple[nn.Module, S
         raise ValueError(f"the folder {name} has no config.json, so it is not a transformers model")
     transformers = _library("transformers")
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **settings)
+        config, unknown = transformers.AutoConfig.from_pretrained(
+            name, trust_remote_code=False, return_unused_kwargs=True, **settings
+        )
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         if "trust_remote_code" in str(error):
             reason = "it needs code of its own, and summarize runs no remote code"
         raise ValueError(f"cannot read the configuration of {name}: {reason}") from error
+    if typos := settings.keys() & unknown.keys():
+        raise ValueError(f"the configuration of {name} has no setting {', '.join(sorted(typos))}")
     named = [getattr(transformers, kind, None) for kind in config.architectures or ()]
     kinds: list[Any] = [
         kind

@@ -14,6 +14,8 @@ from typing import Any
 
 from summarize.result import Summary, load
 
+_folders: list[Path] = []  # where the last target in code came from
+
 
 @dataclass(frozen=True)
 class Built:
@@ -39,7 +41,8 @@ def open_target(target: str, settings: dict[str, Any], *, trust: bool) -> Built 
         return _from_code(place, name, settings)
     if not path.exists():
         raise ValueError(
-            f"there is no file {target}; a model in code is written package.module:name or file.py:name"
+            f"there is no file {target}; "
+            "a model in code is written package.module:name or file.py:name"
         )
     if path.suffix.lower() == ".json":
         return load(path)
@@ -87,7 +90,7 @@ def _import(place: str) -> ModuleType:
     is_file = place.endswith(".py")
     if is_file and not Path(place).is_file():
         raise ValueError(f"there is no file {place}")
-    sys.path[:0] = [str(Path(place).resolve().parent)] * is_file + [str(Path.cwd())]
+    _make_importable(Path(place).resolve().parent if is_file else Path.cwd())
     argv, sys.argv = sys.argv, [place]  # a script may parse them as it loads
     try:
         if not is_file:
@@ -105,6 +108,20 @@ def _import(place: str) -> ModuleType:
         raise ValueError(f"cannot import {place}: {_described(error)}") from error
     finally:
         sys.argv = argv
+
+
+def _make_importable(folder: Path) -> None:
+    """Two checkouts of one project must not share the modules that lie beside their models."""
+    others = [known for known in _folders if known != folder]
+    for name, module in list(sys.modules.items()) if others else ():
+        top = name.partition(".")[0]
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "/")
+        if top != "summarize" and any(
+            file.is_relative_to(known / top) or file == known / f"{top}.py" for known in others
+        ):
+            del sys.modules[name]
+    _folders[:] = [folder]
+    sys.path[:0] = [str(folder), str(Path.cwd())]
 
 
 def _described(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any
 
 from summarize.render.text import Page, plain
@@ -40,9 +41,19 @@ SUFFIXES = {
 }
 
 
+def format_of(path: str | os.PathLike[str]) -> str:
+    format = SUFFIXES.get(os.path.splitext(path)[1].lower())
+    if format is None:
+        known = " ".join(SUFFIXES)
+        raise ValueError(
+            f"cannot tell the format of {os.fspath(path)!r}; end its name in one of {known}"
+        )
+    return format
+
+
 def check_format(format: str) -> None:
     if format in ("png", "pdf"):
-        raise ValueError(f"{format} is not text; write it with save('model.{format}')")
+        raise ValueError(f"{format} is not text; save it to a file such as model.{format}")
     if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
 

@@ -19,7 +19,7 @@ _LONGEST_LINE, _LONGEST_WORD = 60, 28
 
 
 def render(view: View, page: Page) -> list[Line]:
-    """Closes modules until the drawing fits, and gives way to the table's lanes if it never does."""
+    """Closes modules until the drawing fits, and gives way to lanes if it never does."""
     narrowed = view
     while view.flow.nodes and any(row.is_vertex for row in narrowed.rows):
         drawing = _Drawing(narrowed, page)
@@ -34,7 +34,7 @@ def render(view: View, page: Page) -> list[Line]:
         narrowed = narrowed.with_open(narrowed.opened - to_close)
     why = "The boxes do not fit the width, so the dataflow is drawn as lanes."
     if not view.flow.nodes:
-        why = "torch.fx cannot follow this model without an input, so there is no dataflow to draw."
+        why = "No dataflow is known, so there are no boxes to draw."
     return table.render(view, page, lanes=True) + page.paragraph(why, "dim", f"{'Note':<12}", "dim")
 
 

@@ -36,7 +36,10 @@ def alarms(graph: Graph) -> list[str]:
             what = "The first NaN or infinity arose in the backward pass of"
         else:
             nans = any(output.stats and output.stats.nans for output in node.outputs)
-            what = f"The first {'NaN' if nans else 'infinity'} {'came in with' if node.kind == 'input' else 'arose in'}"
+            what = (
+                f"The first {'NaN' if nans else 'infinity'} "
+                f"{'came in with' if node.kind == 'input' else 'arose in'}"
+            )
         sentences.append(
             f"{what} {node.name}" + (f", at {node.location}" if node.location else ".")
         )
@@ -94,7 +97,9 @@ def heading_lines(view: View, page: Page) -> list[Line]:
 
 
 def closing_lines(view: View, page: Page, *more_notes: str) -> list[Line]:
-    lines: list[Line] = [[]]
+    lines: list[Line] = (
+        [[], *page.paragraph("The whole model:", "dim")] if view.options.focus else [[]]
+    )
     for label, text in totals(view.graph):
         lines += page.paragraph(text, label=f"{label:<12}")
     for note in (*view.graph.notes, *more_notes):

@@ -88,7 +88,7 @@ def number_text(value: float | None) -> str:
     return (
         ""
         if value is None
-        else f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+        else f"{value + 0.0:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
     )
 
 

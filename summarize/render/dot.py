@@ -20,7 +20,10 @@ def render(view: View, page: Page, *, direction: str = "TB") -> str:
         "digraph model {",
         f"  graph [rankdir={direction}, ranksep=0.2, nodesep=0.25, pad=0.15, {_FONT}, fontsize=13,",
         f"    labelloc=t, label={quote(captions.title(view), *captions.alarms(view.graph))}]",
-        f'  node [shape=box, style="filled,rounded", height=0.24, margin="0.1,0.03", {_FONT}, fontsize=10]',
+        (
+            '  node [shape=box, style="filled,rounded", height=0.24, margin="0.1,0.03", '
+            f"{_FONT}, fontsize=10]"
+        ),
         f'  edge [color="#64748b", fontcolor="#64748b", arrowsize=0.55, {_FONT}, fontsize=8]',
     ]
     for event, index, depth in diagram.nesting(view):
@@ -29,8 +32,14 @@ def render(view: View, page: Page, *, direction: str = "TB") -> str:
             border = "dashed," * (row.item.repeat > 1)
             lines += [
                 f"{indent}subgraph cluster_{index} {{",
-                f"{indent}  graph [label={quote(diagram.heading(row))}, labeljust=l, fontsize=10, margin=6,",
-                f'{indent}    style="{border}rounded,filled", color="#94a3b8", fillcolor="#94a3b814"]',
+                (
+                    f"{indent}  graph [label={quote(diagram.heading(row))}, labeljust=l, "
+                    "fontsize=10, margin=6,"
+                ),
+                (
+                    f'{indent}    style="{border}rounded,filled", color="#94a3b8", '
+                    'fillcolor="#94a3b814"]'
+                ),
             ]
         elif event == "close":
             lines.append(f"{indent}}}")

@@ -21,7 +21,10 @@ def render(view: View, page: Page) -> str:
             if item.kind == "op"
             else item.type
         )
-        line = f"{names[index]} = {kind}({', '.join(names[s] for s in view.sources_of.get(index, ()))})"
+        line = (
+            f"{names[index]} = "
+            f"{kind}({', '.join(names[s] for s in view.sources_of.get(index, ()))})"
+        )
         if item.outputs:
             line += f" -> {cells.shapes_text(item.outputs, 8)}"
         copies, holder = item.repeat, row.parent

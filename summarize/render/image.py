@@ -50,7 +50,8 @@ def _dot_program(source: str, format: str) -> bytes:
     if program is None:
         raise ImportError(
             "pictures need Graphviz: run `pip install pygraphviz` (the `images` extra), or install "
-            "Graphviz so that `dot` is on PATH. The graph, mermaid, dot and html formats need neither."
+            "Graphviz so that `dot` is on PATH. The graph, mermaid, "
+            "dot and html formats need neither."
         )
     done = subprocess.run(
         [program, f"-T{format}"], input=source.encode(), capture_output=True, check=False

@@ -37,7 +37,7 @@ def render(view: View, page: Page) -> str:
     facts += [*captions.alarms(view.graph), *view.graph.notes]
     return "\n".join(
         [
-            f"% {printable(captions.title(view))}. Needs \\usepackage{{booktabs}}.",
+            f"% {page.text(captions.title(view))}. Needs \\usepackage{{booktabs}}.",
             f"\\begin{{tabular}}{{l{alignment}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\midrule"),
             *(

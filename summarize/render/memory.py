@@ -104,7 +104,7 @@ class MemoryReport(Footprint, Report):
         ]
 
     def _chart(self, page: Page, width: int) -> list[Line]:
-        """Memory over the step. Each column is the most that was alive in its stretch of operators."""
+        """Memory over the step. Each column is the most alive in its stretch of operators."""
         total = sum(len(phase.samples) for phase in self.phases)
         least = max(min(10, (width - 11) // len(self.phases)), 1)
         spare = max(width - 11 - least * len(self.phases), 0)

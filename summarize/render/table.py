@@ -9,18 +9,18 @@ from summarize.render.gutter import draw_lanes
 from summarize.render.palette import COLOURS, family
 from summarize.render.text import Line, Page, cell_width, pad
 from summarize.view import Row, View
+from summarize.view.item import NEVER_RAN
 from summarize.view.lanes import LaneRow, is_plain_chain, lay_out_lanes
 
 _GAP = 2
 _PROSE_COLUMNS = ("settings", "from")  # these may be cut short; numbers and shapes never are
 _LEAST_PROSE = 20
 _LEAST_NAMES = 16
-# Left to right, and the order in which they get room. The first few outrank whole names.
-_FIGURES = "input output params macs memory settings", "output params macs memory input settings", 3
-_VALUES = (
-    "output params macs min max mean std zeros histogram grad",
-    "output histogram grad std mean params zeros max min macs",
-    3,
+_ESSENTIAL = 3  # this many columns are worth cutting names for
+_BY_NEED = "output params macs memory input settings".split()
+_BY_NEED_WITH_VALUES = "output histogram grad std mean params zeros max min macs".split()
+_LEFT_TO_RIGHT = (
+    "input output params macs memory min max mean std zeros histogram grad settings".split()
 )
 _UNDRAWN = (
     "◆ marks a step that has more sources than there is room for. The `from` column names all."
@@ -102,7 +102,7 @@ def _name(row: Row, guide: str, page: Page) -> Line:
     """The guide, the label, the type, the count of copies and the marks."""
     item = row.item
     colour = COLOURS[family(item)].terminal
-    inactive = item.kind == "rest" or "never ran" in item.marks
+    inactive = item.kind == "rest" or NEVER_RAN in item.marks
     label_style = "dim" if inactive else "bold" if row.is_open else ""
     marks = cells.marks_text(row)
     return [
@@ -119,10 +119,12 @@ def _shortened(name: Line, room: int, page: Page) -> Line:
     kind, style = name[2]
     if kind and (excess := _width(name) - room) > 0:  # `LlamaRMSNorm` says most at its end
         name[2] = (
-            " " + page.shorten(kind[:0:-1], max(8, cell_width(kind) - 1 - excess))[::-1],
+            " " + page.shorten(kind[:0:-1], max(10, cell_width(kind) - 1 - excess))[::-1],
             style,
         )
-    for part, least in ((1, 12), (2, 0), (0, 4), (1, 1)):
+    if _width(name) > room >= _width([*name[:2], *name[3:]]):
+        name[2] = "", ""  # a whole name says more than the ends of both
+    for part, least in ((1, 16), (2, 0), (0, 4), (1, 1)):
         text, style = name[part]
         if (excess := _width(name) - room) > 0:
             name[part] = page.shorten(text, max(least, cell_width(text) - excess)), style
@@ -135,10 +137,11 @@ def _fit(
     """The columns that fit, the width left for names, and the requested columns that do not fit."""
     asked = view.options.columns
     if asked is None:
-        shown, by_need, essential = _VALUES if cells.has_values(view) else _FIGURES
-        order, wanted = shown.split(), by_need.split()
+        order, essential = _LEFT_TO_RIGHT, _ESSENTIAL
+        wanted = _BY_NEED_WITH_VALUES if cells.has_values(view) else _BY_NEED
     else:
-        order, wanted, essential = list(asked), list(asked), len(asked)
+        order, essential = list(asked), len(asked)
+        wanted = sorted(asked, key=lambda name: name in _PROSE_COLUMNS)
     marked = sorted([width for _, width in name_widths] + [len(" Layer")])
     longest = marked[-1]
     # The marks of a few rows may move to the next line to keep a column. Those of most may not.
@@ -167,7 +170,7 @@ def _fit(
     for name in ("output", "input"):
         if name in chosen:
             full = _column(view, page, name, roomy=True)
-            if full.width - chosen[name].width <= room - usual:
+            if full.width - chosen[name].width <= room - longest:
                 room -= full.width - chosen[name].width
                 chosen[name] = full
     return [chosen[name] for name in order if name in chosen], min(longest, max(room, 5)), dropped

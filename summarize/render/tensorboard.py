@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import re
 import time
-from dataclasses import replace
 from typing import Any
 
 from summarize.graph import UniqueNames
 from summarize.render.text import printable
-from summarize.view import View, build_view
-from summarize.view.opening import open_to_depth
+from summarize.view import View
 
 try:
     from tensorboard.compat.proto import event_pb2, graph_pb2
@@ -35,8 +33,7 @@ def write_graph(view: View, destination: Any) -> None:
 
 def _graph_def(view: View) -> Any:
     """Unfolded and fully open: TensorBoard does its own closing, by the scopes in the names."""
-    view = build_view(view.graph, replace(view.options, fold=False, depth=1))
-    view = view.with_open(open_to_depth(view.root, len(view.graph.modules) + len(view.graph.calls)))
+    view = view.fully_open(unfolded=True)
     graph = graph_pb2.GraphDef()
     graph.versions.producer = 22
     names: list[str] = []

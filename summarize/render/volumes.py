@@ -19,7 +19,7 @@ _LETTER = 6.2  # the width of one at our font size, roughly
 
 @dataclass(frozen=True)
 class _Block:
-    """The front face is `thickness` by `height`. The map's width recedes by `depth`, up and right."""
+    """The front face is `thickness` by `height`. The map's width recedes by `depth`."""
 
     x: float
     thickness: float
@@ -42,7 +42,7 @@ class _Block:
 def render(view: View, page: Page) -> str:
     stages, skips = stages_of(view)
     if not stages:
-        raise ValueError("volumes are drawn from shapes; give summary() an input_size")
+        raise ValueError("volumes are drawn from shapes; give the size of an input")
     blocks = _place(stages)
     parts = []
     for at, (stage, block) in enumerate(zip(stages, blocks)):
@@ -58,8 +58,10 @@ def render(view: View, page: Page) -> str:
         peak = -(clear + 16 + min((x2 - x1) / 10, 70))
         top = min(top, (y1 + y2) / 8 + 0.75 * peak - 8)
         parts.append(
-            f'<path d="M{x1:.1f} {y1:.1f}C{x1:.1f} {peak:.1f} {x2:.1f} {peak:.1f} {x2:.1f} {y2 - 5:.1f}" '
-            f'fill="none" stroke="#e11d48" stroke-width="1.4"/><path d="M{x2:.1f} {y2:.1f}l-3.5 -7h7z" fill="#e11d48"/>'
+            f'<path d="M{x1:.1f} {y1:.1f}C{x1:.1f} {peak:.1f} {x2:.1f} {peak:.1f} {x2:.1f} '
+            f'{y2 - 5:.1f}" '
+            f'fill="none" stroke="#e11d48" stroke-width="1.4"/><path d="M{x2:.1f} {y2:.1f}l-3.5 '
+            '-7h7z" fill="#e11d48"/>'
         )
     labels, bottom, overhang = _labels(stages, blocks, page)
     title = page.text(captions.title(view).partition(" · ")[0])
@@ -70,10 +72,15 @@ def render(view: View, page: Page) -> str:
     width, height = round(right - left), round(bottom - top + _MARGIN / 2)
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:.0f} {top:.0f} {width} {height}" '
-            f'width="{width}" height="{height}" font-family="Helvetica,Arial,sans-serif" font-size="11" fill="#0f172a">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:.0f} {top:.0f} {width} '
+            f'{height}" '
+            f'width="{width}" height="{height}" font-family="Helvetica,Arial,sans-serif" '
+            'font-size="11" fill="#0f172a">',
             f'<rect x="{left:.0f}" y="{top:.0f}" width="{width}" height="{height}" fill="#fff"/>',
-            f'<text x="{left + _MARGIN:.0f}" y="{top + _MARGIN:.0f}" font-size="15" font-weight="bold">{escape(title)}</text>',
+            (
+                f'<text x="{left + _MARGIN:.0f}" y="{top + _MARGIN:.0f}" font-size="15" '
+                f'font-weight="bold">{escape(title)}</text>'
+            ),
             *parts,
             *labels,
             "</svg>",
@@ -117,11 +124,17 @@ def _cuboid(stage: Stage, block: _Block, page: Page) -> str:
         (f"M{x + t:.1f} {y:.1f}l{d:.1f} {-d:.1f}v{h:.1f}l{-d:.1f} {d:.1f}z", 0.12),
     )
     paths = "".join(
-        f'<path d="{outline}" fill="{colour.fill}"/><path d="{outline}" fill="{colour.line}" fill-opacity="{shade}"/>'
+        (
+            f'<path d="{outline}" fill="{colour.fill}"/><path d="{outline}" '
+            f'fill="{colour.line}" fill-opacity="{shade}"/>'
+        )
         for outline, shade in faces
     )
     hint = escape(page.text(f"{stage.name} {stage.item.type} {shape_text(stage.shape)}"))
-    return f'<g stroke="{colour.line}" stroke-width="0.8" stroke-linejoin="round"><title>{hint}</title>{paths}</g>'
+    return (
+        f'<g stroke="{colour.line}" stroke-width="0.8" '
+        f'stroke-linejoin="round"><title>{hint}</title>{paths}</g>'
+    )
 
 
 def _labels(
@@ -142,8 +155,11 @@ def _labels(
             max(overhang, length * 0.65 - block.middle),
         )
         labels.append(
-            f'<path d="M{block.middle:.1f} {block.foot + 3:.1f}V{base - 6:.1f}" stroke="#cbd5e1" stroke-dasharray="2 2"/>'
-            f'<text transform="translate({block.middle + 3:.1f} {base:.1f}) rotate(-50)" text-anchor="end">'
-            f'<tspan fill="#64748b">{escape(name)}</tspan><tspan font-weight="bold">{escape(shape)}</tspan></text>'
+            f'<path d="M{block.middle:.1f} {block.foot + 3:.1f}V{base - 6:.1f}" stroke="#cbd5e1" '
+            'stroke-dasharray="2 2"/>'
+            f'<text transform="translate({block.middle + 3:.1f} {base:.1f}) rotate(-50)" '
+            'text-anchor="end">'
+            f'<tspan fill="#64748b">{escape(name)}</tspan><tspan '
+            f'font-weight="bold">{escape(shape)}</tspan></text>'
         )
     return labels, bottom, overhang

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from summarize.graph import Graph
 from summarize.view.flow import Flow, visible_flow
 from summarize.view.focus import as_one_row, focused
 from summarize.view.folding import Folder
-from summarize.view.item import Item
+from summarize.view.item import IN_PARALLEL, Item
 from summarize.view.opening import open_to_depth, open_to_fit
 from summarize.view.options import ViewOptions
 from summarize.view.outline import Outline
@@ -45,6 +46,12 @@ class View:
 
     def with_open(self, opened: set[Item] | frozenset[Item]) -> View:
         return replace(self, opened=frozenset(opened))
+
+    def fully_open(self, *, unfolded: bool = False) -> View:
+        view = (
+            build_view(self.graph, replace(self.options, fold=False, depth=1)) if unfolded else self
+        )
+        return view.with_open(open_to_depth(view.root, sys.maxsize))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -140,9 +147,7 @@ def _in_different_copies(a: tuple[tuple[int, int], ...], b: tuple[tuple[int, int
 
 def _marks(item: Item, holder: Item, is_open: bool, outer_mode: bool | None) -> tuple[str, ...]:
     """What is odd about a row, leaving out what its parent's row has said."""
-    marks = tuple(
-        [mark for mark in item.marks if mark not in holder.marks or mark == "in parallel"]
-    )
+    marks = tuple([mark for mark in item.marks if mark not in holder.marks or mark == IN_PARALLEL])
     if item.trainable < item.params and holder.trainable:
         marks += ("frozen",) if not item.trainable else () if is_open else ("partly frozen",)
     mode = outer_mode if item.training is None else item.training

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from summarize.graph import Graph, Node
 
 
 @dataclass(frozen=True)
 class Flow:
-    """`sources` and `weights` go with `nodes`. `shown_before[i]` counts up to the graph's node i."""
+    """`sources` and `weights` go with `nodes`. `shown_before[i]` counts up to node i."""
 
     nodes: list[Node]
     sources: list[tuple[int, ...]]
@@ -24,6 +25,53 @@ class Flow:
                 for sources in self.sources[start:stop]
             ]
         )
+
+    def continues(self, first: int, new: int, length: int) -> bool:
+        """Whether one drawing is true of the steps from `new` on, as of the copies from `first` on.
+
+        Each copy must be fed alike, by the copy before it or by what feeds the first. And whatever
+        reads one copy from outside must read the next one too.
+        """
+        last = new - length
+        feeds = self._feeds(new, length)
+        if self.wiring(new, new + length) != self.wiring(first, first + length):
+            return False
+        if last > first and feeds != self._feeds(last, length):
+            return False
+        chained = any(source < 0 for sources in feeds for source in sources)
+        for offset, sources in enumerate(feeds):
+            outside = {source for source in sources if source >= 0}
+            usual = {source for source in self.sources[first + offset] if source < first}
+            taps, next_taps = (
+                {reader for reader in self._readers[start + offset] if reader >= new + length}
+                for start in (last, new)
+            )
+            if not (
+                outside <= usual and taps <= next_taps
+                if chained
+                else (outside, taps) == (usual, next_taps)
+            ):
+                return False
+        return True
+
+    def _feeds(self, start: int, length: int) -> list[set[int]]:
+        """Each step's sources outside a copy. Those in the copy before count back from its end."""
+        return [
+            {
+                source - start if source >= start - length else source
+                for source in sources
+                if source < start
+            }
+            for sources in self.sources[start : start + length]
+        ]
+
+    @cached_property
+    def _readers(self) -> list[list[int]]:
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for reader, sources in enumerate(self.sources):
+            for source in sources:
+                readers[source].append(reader)
+        return readers
 
 
 def visible_flow(graph: Graph, *, bookkeeping: bool) -> Flow:

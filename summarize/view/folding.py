@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
+from summarize.graph import Node
 from summarize.view.flow import Flow
-from summarize.view.item import Item
+from summarize.view.item import IN_PARALLEL, NO_GRADIENT, Item
 
 _LONGEST_PATTERN = 16
+_MANY_BOUNDARIES = 8  # fewer inputs or outputs than this keep a row each
 _NUMBER = re.compile(r"\d+")
 
 
@@ -39,7 +41,7 @@ class Folder:
             tuple([(t.shape, t.dtype) for t in (*item.inputs, *item.outputs)]) if item.node else (),
             tuple(inner),
             self._flow.wiring(item.start, item.stop) if inner else (),
-            id(item) if item.alarm.endswith("finite") else 0,
+            id(item) if item.alarm not in ("", NO_GRADIENT) else 0,
         )
         return self._signatures.setdefault(signature, len(self._signatures))
 
@@ -60,15 +62,31 @@ class Folder:
         return folded
 
     def _repeats(self, items: list[Item], keys: list[int], at: int, period: int) -> int:
-        def wiring(first: int) -> Any:
-            return self._flow.wiring(items[first].start, items[first + period - 1].stop)
-
         pattern, other = keys[at : at + period], at + period
-        while keys[other : other + period] == pattern and (
-            period == 1 or wiring(other) == wiring(at)
-        ):
+        while keys[other : other + period] == pattern:
             other += period
-        return (other - at) // period
+            copies = items[at], items[other - 2 * period], items[other - period]
+            if not self._continues(*copies, items[at + period - 1].stop - items[at].start, period):
+                other -= period
+                break
+        times = (other - at) // period
+        is_boundary = items[at].kind in ("input", "output")
+        return 1 if is_boundary and times < _MANY_BOUNDARIES else times
+
+    def _continues(self, first: Item, last: Item, new: Item, length: int, period: int) -> bool:
+        """Whether the copy that starts with `new` can join the run from `first` to `last`."""
+        if new.kind in ("input", "output"):
+            return True
+        if period == 1 and not _is_next(last.label, new.label):
+            return False
+        if not length:
+            return True
+        return (
+            new.start == last.start + length
+            and self._flow.continues(first.start, new.start, length)
+            and _look_alike(self._flow.nodes, first.start, new.start, length)
+            and _within_factor(first.grad_norm, new.grad_norm, 10)
+        )
 
     def _repeated(self, run: list[Item], pattern: list[int], times: int) -> Item:
         members = run[: len(pattern)]
@@ -76,6 +94,8 @@ class Folder:
         if len(members) > 1:
             types = list(dict.fromkeys(member.type or member.label for member in members))
             type_text = ", ".join(types[:3]) + ", …" * (len(types) > 3)
+            if len(types) == 1:
+                type_text = f"({len(members)} {type_text})"
             item = Item(
                 "group", "", type_text, item.path.rpartition(".")[0], item.start, members[-1].stop
             )
@@ -92,7 +112,7 @@ class Folder:
             and item.kind not in ("input", "output")
             and not self._feed_each_other(item)
         ):
-            item.marks += ("in parallel",)
+            item.marks += (IN_PARALLEL,)
         return item
 
     def _feed_each_other(self, item: Item) -> bool:
@@ -107,11 +127,35 @@ def _stem(label: str) -> str:
     return _NUMBER.sub("", label)
 
 
+def _is_next(label: str, other: str) -> bool:
+    """`0–3` must not stand for 0 and 3 alone."""
+    numbers = [_NUMBER.findall(text)[-1:] for text in (label, other)]
+    if _stem(label) != _stem(other) or not all(numbers):
+        return True
+    return int(numbers[1][0]) - int(numbers[0][0]) in (0, 1)
+
+
+def _look_alike(nodes: list[Node], first: int, other: int, length: int) -> bool:
+    """A dead or exploding block must not hide behind the statistics of a healthy one."""
+    for a, b in zip(nodes[first : first + length], nodes[other : other + length]):
+        for x, y in zip([out.stats for out in a.outputs], [out.stats for out in b.outputs]):
+            if x and y and (abs(x.zeros - y.zeros) > 0.25 or not _within_factor(x.std, y.std, 3)):
+                return False
+    return True
+
+
+def _within_factor(a: float | None, b: float | None, factor: float) -> bool:
+    if a is None or b is None:
+        return a is b
+    return not (a > factor * b or b > factor * a)
+
+
 def _span(first: str, last: str) -> str:
     """`layers.0–31` from `layers.0` and `layers.31`."""
     if first == last:
         return first
-    shared = os.path.commonprefix([first, last]).rstrip("0123456789")
+    shared = "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last)))
+    shared = shared.rstrip("0123456789")
     if not last[len(shared) :].isdigit():
         shared = shared[: shared.rfind(".") + 1]
     return f"{first}–{last[len(shared) :]}"

@@ -10,6 +10,9 @@ from summarize.totals import joint_norm
 
 ItemKind = Literal["input", "layer", "op", "output", "module", "group", "idle", "parameter", "rest"]
 
+# The marks that decide more than a row's words.
+NEVER_RAN, IN_PARALLEL, NO_GRADIENT, CALLS = "never ran", "in parallel", "no gradient", " calls"
+
 
 @dataclass(eq=False, slots=True)
 class Item:

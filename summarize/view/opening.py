@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
-from summarize.view.item import Item
+from summarize.view.item import NEVER_RAN, Item
 
 # With a title, totals and a few notes, this makes a screen of 60 lines.
 SCREEN_ROWS = 48
+_FEW = 3
+_MODULES = ("module", "layer", "idle")
 
 
 def open_to_depth(root: Item, depth: int) -> set[Item]:
@@ -27,12 +30,17 @@ def open_to_fit(root: Item, start_depth: int = 1) -> set[Item]:
     opened = open_to_depth(root, start_depth)
     rows = _rows(root, opened)
     settled: set[Any] = set()
-    while designs := _closed_designs(root, opened, settled):
+    kinds_in = cache(
+        lambda item: frozenset(part.type for part in _below(item) if part.kind in _MODULES)
+    )
+    while designs := _closed_designs(root, opened, settled, kinds_in):
         design = max(designs, key=lambda key: _worth(designs[key], root))
         settled.add(design)
         alike = [item for item, _ in designs[design]]
         # Short lists of blocks open together, so that stages look alike.
-        lists = all(child.children for child in alike[0].children) and design[1] <= _FEW
+        lists = (
+            all(child.children for child in alike[0].children) and len(alike[0].children) <= _FEW
+        )
         for choice in (alike, alike[:1]) if lists or len(alike) == 1 else (alike[:1],):
             more = opened.union(choice, *(open_to_depth(item, 1) for item in choice))
             added = sum(_rows(item, more) for item in choice)
@@ -40,9 +48,6 @@ def open_to_fit(root: Item, start_depth: int = 1) -> set[Item]:
                 opened, rows = more, rows + added
                 break
     return opened
-
-
-_FEW = 3
 
 
 def _below(item: Item) -> Iterator[Item]:
@@ -60,7 +65,7 @@ def _rows(item: Item, opened: set[Item]) -> int:
 
 
 def _closed_designs(
-    root: Item, opened: set[Item], settled: set[Any]
+    root: Item, opened: set[Item], settled: set[Any], kinds_in: Callable[[Item], frozenset[str]]
 ) -> dict[Any, list[tuple[Item, int]]]:
     """The closed items in sight by design, each with the number of copies that it stands for."""
     designs = defaultdict(list)
@@ -69,9 +74,9 @@ def _closed_designs(
         for child in item.children:
             if child in opened:
                 visit(child, copies * child.repeat)
-            elif child.children and "never ran" not in child.marks:
-                parts = frozenset(part.type or part.label for part in child.children)
-                design = (child.type, max(_FEW, min(len(child.children), _FEW + 1)), parts)
+            elif child.children and NEVER_RAN not in child.marks:
+                parts = kinds_in(child)
+                design = (child.type, len(child.children) <= _FEW, parts)
                 if design not in settled:
                     designs[design].append((child, copies * child.repeat))
 

@@ -28,6 +28,8 @@ class ViewOptions:
                 raise ValueError(
                     f"depth must be 0 or more, or None to fit a screen, not {self.depth}"
                 )
+        if self.fold not in (True, False):
+            raise TypeError(f"fold must be True or False, not {self.fold!r}")
         if self.focus is not None and not isinstance(self.focus, str):
             raise TypeError(f"focus must be a dotted path such as 'layer3.0', not {self.focus!r}")
         if self.columns is not None:

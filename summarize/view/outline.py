@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from summarize.graph import Graph, Module, Node, Weight, is_within
 from summarize.view.flow import Flow
-from summarize.view.item import Item
+from summarize.view.item import CALLS, NEVER_RAN, NO_GRADIENT, Item
 
 
 class Outline:
@@ -41,7 +41,7 @@ class Outline:
         item.start, item.stop = shown_before[call.start], shown_before[call.stop]
         item.inputs, item.outputs = call.inputs, call.outputs
         if (times := self._times_called[call.module]) > 1 and graph.measured:
-            item.marks += (f"{times} calls",)
+            item.marks += (f"{times}{CALLS}",)
         is_first = call.module not in self._visited
         self._visited.add(call.module)
         only = graph.nodes[call.start] if call.stop == call.start + 1 else None
@@ -140,7 +140,7 @@ class Outline:
                 self._counted_at[weight.identity] = weight.name
                 item.add_weights([weight])
                 if weight.identity in self._no_gradient:
-                    item.alarm = item.alarm or "no gradient"
+                    item.alarm = item.alarm or NO_GRADIENT
             elif first != weight.name:
                 mark = f"shared with {first.rpartition('.')[0] or first}"
                 item.marks += (mark,) * (mark not in item.marks)
@@ -178,7 +178,7 @@ class Outline:
         held = self._held_by(module)
         submodules = self._submodules.get(module.path)
         if self._graph.measured and not any(weight.used for weight in held.values()):
-            item.marks = ("never ran",) * bool(
+            item.marks = (NEVER_RAN,) * bool(
                 held or not (module.scripted or _is_empty_container(module, submodules))
             )
         if submodules or not module.path:

@@ -106,7 +106,7 @@ class Placer:
             fitting = (s for s in styles if sum(box[s][0] for box in boxes) <= share * len(boxes))
             style = next(fitting, styles[-1])
             made.append([self._block(slot, style, share) for slot in rank])
-        # Boxes that have a rank to themselves share one width, so that lanes beside them run straight.
+        # Boxes with a rank to themselves share one width, so that lanes beside them run straight.
         singles = [[block for block in blocks if block.height] for blocks in made]
         lone = [blocks[0] for blocks in singles if len(blocks) == 1 and not blocks[0].children]
         widest = max((block.width for block in lone), default=0)
@@ -244,7 +244,7 @@ def _is_clear(block: Block, owners: dict[int, int]) -> bool:
 
 
 def _spread(wishes: list[float], widths: list[int], weights: list[int]) -> list[int]:
-    """Left edges in the given order, without overlap, closest to the wishes (isotonic regression)."""
+    """Left edges in order, without overlap, closest to the wishes (isotonic regression)."""
     offsets = [0]
     for width in widths:
         offsets.append(offsets[-1] + width)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
-from summarize.view import View, build_view
+from summarize.view import View
 from summarize.view.item import Item
-from summarize.view.opening import open_to_depth
 
 _MOST_STAGES = 40
 
@@ -32,10 +31,7 @@ class Stage:
 def stages_of(view: View) -> tuple[list[Stage], list[tuple[int, int]]]:
     """Layer by layer if that stays legible and no depth was asked for; else as the view has it."""
     if view.options.depth is None and len(view.flow.nodes) < 10 * _MOST_STAGES:
-        unfolded = build_view(view.graph, replace(view.options, fold=False, depth=1))
-        stages, skips = _stages(
-            unfolded.with_open(open_to_depth(unfolded.root, len(view.graph.calls)))
-        )
+        stages, skips = _stages(view.fully_open(unfolded=True))
         if len(stages) <= _MOST_STAGES:
             return stages, skips
     return _stages(view)

@@ -54,6 +54,13 @@ WRONG = {
         lambda: Fn(lambda m, x: x + m.at(torch.arange(x.shape[-2])), at=nn.Embedding(8, 2)),
         (9, 2),
     ),
+    "index 8 is out of range": (
+        lambda: Fn(lambda m, x: m.at[torch.arange(x.shape[-1])], at=torch.rand(8)),
+        (9,),
+    ),
+    "7200 = 8×30×30": (lambda: S(nn.Conv2d(3, 8, 3), nn.Flatten(), nn.Linear(100, 2)), (3, 32, 32)),
+    "too small for a 9×9": (lambda: S(nn.Conv2d(1, 1, 3, dilation=4)), (1, 1, 6, 6)),
+    "is float64": (lambda: Fn(lambda _, x: x @ x[0].double()), (2, 2)),
     "also needs `input2`": (lambda: nn.Bilinear(2, 2, 2), (1, 2)),
 }
 

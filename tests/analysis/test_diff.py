@@ -39,6 +39,20 @@ def test_one_insertion_is_one_change(kinds, data):
     assert changes(a, a) == []
 
 
+def test_constants_skips_and_heads():
+    def model(forward):
+        return Fn(forward, a=nn.Linear(8, 8), b=nn.Linear(8, 8))
+
+    short = model(lambda m, x: m.b(y := m.a(x)) + y * 2)
+    assert changes(short, model(lambda m, x: m.b(y := m.a(x)) + y * 3)) == [("changed", "")]
+    assert changes(
+        model(lambda m, x: m.b(y := m.a(x)) + y), model(lambda m, x: m.b(m.a(x)) + x)
+    ) == [("changed", "")]
+    assert changes(*(nn.TransformerEncoderLayer(8, heads) for heads in (1, 4))) == [
+        ("changed", "self_attn")
+    ]
+
+
 def test_freezing_renaming_and_rewiring():
     def model(name="body", skip=False):
         return Fn(

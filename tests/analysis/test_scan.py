@@ -72,6 +72,25 @@ def test_a_gan_step_shows_which_loss_trains_which_network():
     assert len(s.render(width=80).splitlines()) <= 60
 
 
+def test_closures_and_function_transforms():
+    model, x = nn.Sequential(nn.Linear(3, 2), nn.Tanh()), torch.rand(4, 3)
+    optimizer, expected = (
+        torch.optim.LBFGS(model.parameters(), max_iter=1),
+        torch.func.jacrev(model)(x),
+    )
+
+    def closure():
+        loss = torch.vmap(model)(x).sum()
+        loss.backward()
+        return loss
+
+    with scan(m=model) as run:
+        assert torch.equal(torch.func.jacrev(model)(x), expected)
+        optimizer.step(closure)
+    assert ("backward", "LBFGS.step") in edges_of(run.summary)
+    assert len(run.summary["m.1"].calls) == 2
+
+
 def test_gradient_norms():
     model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1))
     with scan(m=model) as run:
@@ -128,6 +147,7 @@ def test_a_backward_nan_is_found():
     [
         lambda m, scores: scores.masked_fill(m.mask.isinf(), -torch.inf),
         lambda m, scores: scores + m.mask,
+        lambda m, scores: scores + torch.ones(3, 3).tril().log(),
         lambda m, scores: (scores + m.mask[:3, :3]) / 2,
     ],
 )

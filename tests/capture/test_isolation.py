@@ -5,6 +5,7 @@ import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
 
 import pytest
 import torch
@@ -56,6 +57,29 @@ def test_hooks_run_but_keep_nothing():
     model.act.register_forward_hook(lambda _, __, y: kept.append(y) or y[:1])
     assert summary(model, (3, 8))["act"].calls[0].outputs[0].shape == (1, 8)
     assert (FEATURES, kept) == ({}, [])
+
+
+@pytest.mark.parametrize("tracer", ["fx", "hooks"])
+def test_what_forward_leaves_in_a_cache_still_works(tracer):
+    class Cached(nn.Module):
+        masks: ClassVar = {}
+
+        def forward(self, x):
+            return x @ self.masks.setdefault(len(x), x.new_ones(3, 3).tril())
+
+    model = Cached()
+    assert [summary(model, (1, 3), tracer=tracer).macs for _ in range(2)] == [9, 9]
+    assert model(torch.ones(1, 3)).tolist() == [[3, 2, 1]]
+
+
+def test_seeding_and_own_generators_are_undone():
+    model = Fn(
+        lambda m, x: x * m.dice.random() * torch.manual_seed(5).initial_seed(),
+        dice=random.Random(0),
+    )
+    before = snapshot(model), model.dice.getstate()
+    summary(model, (1,))
+    assert (snapshot(model), model.dice.getstate()) == before
 
 
 def test_a_closure_reaches_the_twin():

@@ -1,7 +1,8 @@
 """Other members of the kinds of model in cases.py."""
 
+import copy
 import dataclasses
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -229,6 +230,25 @@ def test_lora():
     assert (s.params, s.trainable_params, s.macs) == (72 + 32, 32, 3 * (64 + 32))
 
 
+def test_jagged_input():
+    x = torch.nested.nested_tensor([torch.rand(3, 8), torch.rand(5, 8)], layout=torch.jagged)
+    s = summary(nn.Sequential(nn.Linear(8, 2)), input_data=x)
+    assert (s.params, s.executed, s.macs_exact) == (18, True, False)
+
+
+def test_work_in_another_thread_makes_a_lower_bound():
+    def elsewhere(m, x):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(m.fc, x).result()
+
+    assert not summary(Fn(elsewhere, fc=nn.Linear(2, 2)), (1, 2)).macs_exact
+
+
+def test_copies_made_by_forward():
+    model = Fn(lambda m, x: copy.deepcopy(m.fc)(copy.deepcopy(reversed(x))), fc=nn.Linear(2, 2))
+    assert summary(model, (3, 2)).macs == 12
+
+
 def test_lazy_norm():
     model = nn.Sequential(nn.LazyConv1d(4, 1), nn.LazyBatchNorm1d())
     before = snapshot(model)
@@ -261,6 +281,5 @@ def test_in_place_changes_of_shape():
         y.data = y.data[..., :1]
         return y, out, torch.tensor([x.sum(), x.mean()])
 
-    with warnings.catch_warnings():
-        s = summary(Fn(reshape), (2, 3), execute=False)
+    s = summary(Fn(reshape), (2, 3), execute=False)
     assert [output.shape for output in s.outputs] == [(1, 3, 1), (1, 3, 2), (2,)]

@@ -86,7 +86,10 @@ def binary(d):
 
 
 def unary(d):
-    names = "relu relu_ silu gelu sigmoid tanh neg rsqrt hardswish hardsigmoid hardtanh leaky_relu elu mish"
+    names = (
+        "relu relu_ silu gelu sigmoid tanh neg rsqrt hardswish hardsigmoid hardtanh leaky_relu "
+        "elu mish"
+    )
     return getattr(aten, d.pick(*names.split())).default, d.tensor(d.shape())
 
 
@@ -232,15 +235,15 @@ def pooling(d):
     return d.image(), d.ints(2), d.pick([], d.ints(2)), d.ints(2, 0, 1)
 
 
-def same_shape(d, count):
+def pair(d, dtype=None):
     shape = d.shape()
-    return [d.tensor(shape)] + [d.broadcastable(shape, torch.bool if count == 3 else None)]
+    return [d.tensor(shape), d.broadcastable(shape, dtype)]
 
 
 CALLS = {
     "binary": binary,
     "unary": unary,
-    "where": lambda d: (aten.where.self, *same_shape(d, 3)[::-1], d.tensor([])),
+    "where": lambda d: (aten.where.self, *pair(d, torch.bool)[::-1], d.tensor([])),
     "convolution": convolution,
     "mm": product(aten.mm.default, 0, 0),
     "bmm": product(aten.bmm.default, 1, 0),
@@ -277,7 +280,7 @@ CALLS = {
     "cat": cat,
     "stack": lambda d: (
         aten.stack.default,
-        d.pick(same_shape(d, 2), [d.tensor(d.shape())] * 2),
+        d.pick(pair(d), [d.tensor(d.shape())] * 2),
         d.int(-2, 2),
     ),
     "constant_pad_nd": lambda d: (
@@ -317,10 +320,10 @@ CALLS = {
     ),
     "masked_fill": lambda d: (
         aten.masked_fill.Scalar,
-        *same_shape(d, d.mostly(3, 2)),
+        *pair(d, d.mostly(torch.bool, None)),
         d.pick(1.0, -1e39),
     ),
-    "copy_": lambda d: (aten.copy_.default, *same_shape(d, 2)),
+    "copy_": lambda d: (aten.copy_.default, *pair(d)),
     "fill_": lambda d: (aten.fill_.Scalar, d.tensor(d.shape()), 1),
     "arange": lambda d: (aten.arange.start_step, *d.ints(3, -4, 6)),
     "full": lambda d: (aten.full.default, d.shape(), d.pick(1, 1.0, True)),

@@ -98,6 +98,11 @@ def test_a_shared_norm_does_not_feed_itself():
         (lambda: nn.Sequential(*(Residual(64) for _ in range(3))), (4, 100, 64)),
         (lambda: nn.Sequential(small_transformer().layers[0]), (4, 50, 64)),
         (lambda: nn.Sequential(nn.LSTM(16, 32, 2, bidirectional=True)), (50, 8, 16)),
+        (lambda: nn.Sequential(nn.LSTM(16, 32, proj_size=8)), (200, 8, 16)),
+        (lambda: nn.Sequential(nn.GRU(16, 32)), (200, 8, 16)),
+        (lambda: nn.Sequential(nn.GRU(16, 32, batch_first=True)), (8, 200, 16)),
+        (lambda: nn.Sequential(nn.GRU(16, 32, 2, bidirectional=True)), (200, 8, 16)),
+        (lambda: nn.Sequential(nn.RNN(16, 32, 2)), (200, 8, 16)),
     ],
 )
 def test_tracers_agree_with_each_other_and_with_a_real_peak(build, size):
@@ -133,6 +138,11 @@ def test_composite_layers_show_their_parts_in_eval_mode():
     s = summary(small_transformer().eval(), (1, 5, 64))
     assert s["layers.0.linear1"].calls[0].outputs[0].shape == (1, 5, 128)
     assert s["layers.0.self_attn"].macs == 5 * (4 * 64 * 64 + 2 * 5 * 64)
+
+
+def test_a_slice_of_a_data_set_counts_as_itself():
+    model = nn.Linear(4, 4)
+    assert summary(model, input_data=torch.rand(1000, 4)[:2]).peak_bytes == 4 * (20 + 8 + 8)
 
 
 def test_views_and_in_place_steps_add_no_activations():

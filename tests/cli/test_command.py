@@ -62,6 +62,16 @@ def test_save_load_and_diff(run):
     assert "1 change" in run("diff", "a.json", NET, "--arg", "classes=5", "-i", "1x3x8x8")[1]
 
 
+def test_two_checkouts_keep_their_own_modules(run, tmp_path):
+    for width in (2, 3):
+        (tmp_path / f"v{width}").mkdir()
+        (tmp_path / f"v{width}" / "sizes.py").write_text(f"WIDTH = {width}")
+        (tmp_path / f"v{width}" / "net.py").write_text(
+            "import torch, sizes\nnet = torch.nn.Linear(1, sizes.WIDTH)"
+        )
+    assert "+2 params" in run("diff", "v2/net.py:net", "v3/net.py:net")[1]
+
+
 def test_memory(run):
     assert "Saved for backward" in run(NET, "-i", "2x3x8x8", "--train")[1]
     training, inference = (
@@ -80,7 +90,9 @@ def test_update_and_check(run, tmp_path):
 
 
 def test_files_of_weights(run):
-    torch.save({"epoch": 3, "state_dict": Net().state_dict()}, "net.pt")
+    optimizer = {"state": {0: {"moment": torch.ones(9)}}, "param_groups": []}
+    torch.save({"epoch": 3, "weights": Net().state_dict(), "optimizer": optimizer}, "net.pt")
+    assert "no changes" in run("diff", "net.pt", NET)[1]
     assert "Parameters  38,474" in run("net.pt")[1]
     pytest.importorskip("safetensors.torch").save_file(Net().state_dict(), "net.safetensors")
     assert "Parameters  38,474" in run("net.safetensors")[1]
@@ -134,6 +146,7 @@ def test_a_transformers_folder(run, tmp_path):
         ([NET, "-o", "a/b.md"], "no folder"),
         ([NET, "--update", "none.md"], "no such file"),
         ([NET, "--check"], "--update"),
+        ([NET, "--device", "cuda"], "goes with --train"),
         ([NET, "--train"], "-i 32x"),
     ],
 )

@@ -59,6 +59,16 @@ def test_modules_open_and_close_in_place(visit, cnn):
     expect(page.locator('tr[data-name="blocks.0.conv"]')).to_have_count(0)
     box(page, "blocks.0–3").dblclick()
     expect(box(page, "blocks.0.conv")).to_be_visible()
+    arrow, target = (
+        max(
+            (head.bounding_box() for head in page.locator(".wire .head").all()),
+            key=lambda head: head["y"],
+        ),
+        box(page, "output").bounding_box(),
+    )
+    assert arrow["y"] + arrow["height"] == pytest.approx(target["y"], abs=1)
+    page.get_by_label("Search").fill("blocks.2.norm")
+    expect(page.locator(".box.match .label")).to_have_text(["norm"])
 
 
 def test_one_selection_for_graph_tree_and_details(visit, cnn):

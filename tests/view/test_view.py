@@ -92,6 +92,31 @@ def test_a_repeated_pattern_folds():
     assert names(summary(model, (1, 4))) == ["input", "0–99×50", "0", "1", "output"]
 
 
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        (lambda m, x, y: m.at[0](x) - m.at[1](y), ["at.0", "at.1"]),
+        (lambda m, x, y: m.at[0](x) + m.at[1](x).exp(), ["at.0", "at.1"]),
+        (lambda m, x, y: m.at[1](m.at[0](x)) * m.at[3](m.at[2](x)), ["at.0–1×2", "at.2–3×2"]),
+        (
+            lambda m, x, y: (tap := m.at[1](m.at[0](x))) * m.at[3](m.at[2](tap)),
+            ["at.0–1×2", "at.2–3×2"],
+        ),
+        (lambda m, x, y: m.at[3](m.at[0](x)), ["at.0", "at.3"]),
+    ],
+)
+def test_a_fold_draws_no_false_edge(forward, expected):
+    s = summary(Fn(forward, at=nn.ModuleList(blocks(4))), [(1, 8), (1, 8)], depth=1)
+    ran = [name for name, row in zip(names(s), s._view.rows) if row.item.kind == "module"]
+    assert (names(s)[:2], ran) == (["input0", "input1"], expected)
+
+
+def test_a_dead_block_does_not_hide_in_a_fold():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(32, 32), nn.ReLU()) for _ in range(5)))
+    nn.init.constant_(model[3][0].bias, -100)
+    assert "3" in names(summary(model, (16, 32), values=True, depth=1))
+
+
 def test_parallel_copies_say_so():
     model = Fn(lambda m, x: torch.cat([head(x) for head in m.heads]), heads=nn.ModuleList(blocks()))
     assert "heads.0–2 Residual ×3 (in parallel)" in summary(model, (1, 8)).render(width=120)

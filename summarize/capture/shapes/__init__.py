@@ -25,7 +25,7 @@ from summarize.capture.shapes.rules import RULES, NeedsValues, Refused
 
 __all__ = ["NeedsValues", "apply_own_rule", "infer"]
 
-_MAX_PROBE_BYTES = 1 << 30
+_MAX_PROBE_BYTES, _QUICK_PROBE_BYTES = 1 << 30, 1 << 22
 
 
 def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -45,13 +45,28 @@ def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     if "data_dependent_output" in op.tags:
         raise NeedsValues
     try:
-        return _run_on(META, op, args, kwargs)
+        result = _run_on(META, op, args, kwargs)
     except NeedsRealRun:
         raise
     except Exception as objection:
         if op.depends_on_values or op.namespace != "aten" or _is_about_meta(objection):
             raise NeedsValues from None
         return _ask_real_kernel(op, args, kwargs, objection)
+    _confirm_mixed_dtypes(op, args, kwargs)
+    return result
+
+
+def _confirm_mixed_dtypes(op: Op, args: Any, kwargs: dict[str, Any]) -> None:
+    """Meta kernels overlook many of these. Small ones are quick to put to the real kernel."""
+    operands = flatten(args, Layout)
+    if op.namespace != "aten" or "backward" in op.name or len({x.dtype for x in operands}) < 2:
+        return
+    if sum(x.storage_bytes() for x in operands) < _QUICK_PROBE_BYTES:
+        try:
+            _run_on(operands[0].device, op, args, kwargs)
+        except (RuntimeError, IndexError) as error:  # zeros may be wrong for it in other ways
+            if re.search("dtype|scalar type|same type", str(error)):
+                raise
 
 
 def _is_about_meta(objection: Exception) -> bool:

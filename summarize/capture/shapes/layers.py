@@ -120,6 +120,8 @@ def convolution(
             sizes.append((size - 1) * step - 2 * pad + reach + extra)
         else:
             sizes.append((size + 2 * pad - reach) // step + 1)
+    if transposed and min(sizes) == 0:
+        return None  # some releases of torch allow it
     require(min(sizes) > 0, f"an input of {x.shape} is too small for a kernel {weight.shape[2:]}")
     channels_last = is_channels_last(x) or is_channels_last(weight)
     if channels_last and (x.ndim == 5 or x.dtype is torch.float64):

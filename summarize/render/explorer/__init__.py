@@ -21,7 +21,8 @@ def render(view: View, page: Page, *, inline: bool = False) -> str:
     data = json.dumps(page_data(view, page), separators=(",", ":"), ensure_ascii=False)
     attribute = escape(data, quote=False).replace("'", "&#39;")
     fragment = (
-        f"<div class=\"summarize-explorer\" data-model='{attribute}'{'' if inline else ' data-page'}>\n"
+        '<div class="summarize-explorer" '
+        f"data-model='{attribute}'{'' if inline else ' data-page'}>\n"
         f"{_static_table(view)}\n</div>\n<script>{_script()}</script>"
     )
     if inline:

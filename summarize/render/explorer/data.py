@@ -12,12 +12,11 @@ from summarize.render.text import Page
 from summarize.units import bytes_text, count_text, shape_text
 from summarize.view import Row, View
 from summarize.view.layers import lay_out_layers
-from summarize.view.opening import open_to_depth
 
 
 def page_data(view: View, page: Page) -> dict[str, Any]:
     graph = view.graph
-    whole = view.with_open(open_to_depth(view.root, 2 * (len(graph.modules) + len(graph.calls))))
+    whole = view.fully_open()
     ranks = lay_out_layers(whole).ranks
     has_shapes = any(row.is_vertex and row.item.outputs for row in view.rows)
     names = cells.row_names(whole)

@@ -71,8 +71,16 @@ export class Model {
 
   search(query) {
     const wanted = query.trim().toLowerCase();
-    const matches = (row) => `${row.name} ${row.type ?? ""}`.toLowerCase().includes(wanted);
-    this.matches = new Set(this.rows.flatMap((row, id) => (wanted && matches(row) ? [id] : [])));
+    const find = (spell, test = () => true) =>
+      this.rows.flatMap((row, id) =>
+        wanted && test(id) && spell(`${row.name} ${row.type ?? ""}`.toLowerCase()).includes(spell(wanted))
+          ? [id]
+          : [],
+      );
+    const exact = find((text) => text);
+    // `layers.7.mlp` has no row of its own if it is folded into `layers.0–31`.
+    const isFolded = (id) => this.lineage(id).some((holder) => this.rows[holder].repeat);
+    this.matches = new Set(exact.length ? exact : find((text) => text.replace(/\d+(–\d+)?/g, "#"), isFolded));
     this.emit("paint");
   }
 
