@@ -30,7 +30,13 @@ def summaries():
         "unet": (1, 3, 256, 256),
     }
     return {
-        name: summary(model, sizes.get(name, (1, 3, 224, 224)), mode="eval", verbose=False)
+        name: summary(
+            model,
+            sizes.get(name, (1, 3, 224, 224)),
+            mode="eval",
+            tracer="hooks" if name == "gpt2" else "auto",
+            verbose=False,
+        )
         for name, model in models.items()
     }
 

@@ -78,3 +78,5 @@ def test_llama_70b():
     products = 80 * (2 * 8192**2 + 2 * 8192 * 1024 + 3 * 8192 * 28672) + 8192 * 32000
     assert s.macs == pytest.approx(4096 * (products + 80 * 2 * 4096 * 8192), rel=1e-8)
     assert len(s.render("html").encode()) < 1_000_000
+    residual = next(node for node in s.nodes if node.name == "model.layers.0.add")
+    assert residual.sources == ("model.embed_tokens", "model.layers.0.self_attn.o_proj")

@@ -21,7 +21,8 @@ def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
     if failure.ours:
         lines = [f"summarize cannot follow {place}: {said}.", _way_round(failure, has_data)]
     else:
-        step = f"{failure.function} in {place}" if failure.function else place
+        says_more = failure.function.replace("_", "") not in module.type.lower()
+        step = f"{failure.function} in {place}" if says_more else place
         fix = likely_fix(failure, graph)
         lines = [f"{step} failed: {fix or said}"]
         if not (failure.certain or graph.executed or fix):

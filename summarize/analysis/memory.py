@@ -102,10 +102,8 @@ def max_batch(
             if batch == 1 and _needs_two_examples(error):
                 return peak_at(2)  # so a batch of one never counts as the largest
             raise ValueError(
-
-                    f"the step fails when max_batch tries batch {batch}; "
-                    f"neither the model nor the loss may fix the batch size:\n{error}"
-
+                f"the step fails when max_batch tries batch {batch}; "
+                f"neither the model nor the loss may fix the batch size:\n{error}"
             ) from error
 
     with headroom, progress("searching for the largest batch"):

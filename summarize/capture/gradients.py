@@ -80,7 +80,8 @@ class GradientObserver(ValueObserver):
         self._stepped.update(weights)
         sources: dict[Step, None] = {}
         for weight in weights:
-            self._updated[step].append(weight)
+            if weight.grad is not None:
+                self._updated[step].append(weight)
             for backward in self._pending.pop(weight, ()):
                 self._updated[backward].append(weight)
                 sources[backward] = None

@@ -75,10 +75,11 @@ class LiveTracer(HookTracer):
             return
         frame, lifted = None, ExitStack()
         if self.engine.step is None:
+            kwargs = private.keyword_arguments_of_hooked_call()
             if not self._calls:
-                self._name_inputs(args)
+                self._name_inputs((args, kwargs))
                 self.variable_names.setdefault(id(module), source.variable_name(module))
-            frame = self.recorder.enter(module, args, {})
+            frame = self.recorder.enter(module, args, kwargs)
             if _may_take_fast_path(module):
                 # A function mode would turn the fused kernel off, and change the last bits.
                 frame.layer = self.engine.step = frame.layer or self.recorder.new_step("layer", "")

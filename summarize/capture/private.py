@@ -164,6 +164,11 @@ def display_name(module: nn.Module) -> str:
     )
 
 
+def keyword_arguments_of_hooked_call() -> dict[str, Any]:
+    """For a global forward pre-hook, which torch hands the positional arguments only."""
+    return dict(sys._getframe(2).f_locals.get("kwargs", {}))
+
+
 def has_global_hooks() -> bool:
     return bool(
         nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks

@@ -22,6 +22,8 @@ from summarize.graph import Kind, TensorInfo
 from summarize.headroom import MAX_NESTING
 
 MAX_STEPS_PER_CALL = 100_000
+# Code may rely on these returning the very tensor, as in `x.to(dtype) is x`.
+_MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "half", "long", "cpu"}
 
 
 @dataclass(eq=False, slots=True)
@@ -66,7 +68,7 @@ def is_builtin_layer(module: nn.Module) -> bool:
 
 
 class Recorder:
-    """With `aliases`, a layer that returns its input returns a view, so that edges stay exact."""
+    """With `aliases`, a step that returns its input returns a view, so that edges stay exact."""
 
     def __init__(self, engine: Engine, *, aliases: bool = True, observer: Observer | None = None):
         self.engine = engine
@@ -200,18 +202,19 @@ class Recorder:
         return result
 
     def _passed_through(self, tensor: Tensor, track: Track, step: Step) -> Tensor:
-        if track.weight is not None:
+        """The step returned its input. Readers of the result and of the input must stay apart."""
+        if track.weight is not None or (step.kind == "op" and step.type in _MAY_RETURN_SELF):
             return tensor
         if (
             self._aliases
-            and step.kind == "layer"
             and not tensor.requires_grad
             and track.layout.strided
             and not tensor.is_quantized
         ):
             tensor = self.engine.alias(tensor)
-            track = self.engine.track(tensor)
-        track.claim(step)
+            self.engine.track(tensor).claim(step)
+        elif step.kind == "layer" or step.type == "flatten":
+            track.claim(step)
         return tensor
 
     def _merge_into_layer(self, frame: Frame) -> Step:

@@ -120,10 +120,8 @@ class _SaveTracer(HookTracer):
         tensor, version = packed
         if private.version_of(tensor) != version:
             raise RuntimeError(
-
-                    f"backward would fail: a {shape_text(tensor.shape)} tensor that it needs "
-                    "was changed by an in-place operation"
-
+                f"backward would fail: a {shape_text(tensor.shape)} tensor that it needs "
+                "was changed by an in-place operation"
             )
         return tensor
 

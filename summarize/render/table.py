@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from summarize.render import captions, cells
@@ -116,12 +117,10 @@ def _name(row: Row, guide: str, page: Page) -> Line:
 
 def _shortened(name: Line, room: int, page: Page) -> Line:
     """Cut the type first, then the label and the guide. The count of copies stays."""
-    kind, style = name[2]
-    if kind and (excess := _width(name) - room) > 0:  # `LlamaRMSNorm` says most at its end
-        name[2] = (
-            " " + page.shorten(kind[:0:-1], max(10, cell_width(kind) - 1 - excess))[::-1],
-            style,
-        )
+    words, style = re.split(r"(?<=[a-z\d])(?=[A-Z])", name[2][0]), name[2][1]
+    while len(words) > 1 and _width(name) > room:  # `LlamaRMSNorm` says most at its end
+        del words[0]
+        name[2] = f" {'~' if page.ascii else '…'}{''.join(words)}", style
     if _width(name) > room >= _width([*name[:2], *name[3:]]):
         name[2] = "", ""  # a whole name says more than the ends of both
     for part, least in ((1, 16), (2, 0), (0, 4), (1, 1)):

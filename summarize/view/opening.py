@@ -34,20 +34,25 @@ def open_to_fit(root: Item, start_depth: int = 1) -> set[Item]:
         lambda item: frozenset(part.type for part in _below(item) if part.kind in _MODULES)
     )
     while designs := _closed_designs(root, opened, settled, kinds_in):
-        design = max(designs, key=lambda key: _worth(designs[key], root))
+        design = max(
+            designs,
+            key=lambda key: (_is_short_list(designs[key][0][0]), _worth(designs[key], root)),
+        )
         settled.add(design)
         alike = [item for item, _ in designs[design]]
-        # Short lists of blocks open together, so that stages look alike.
-        lists = (
-            all(child.children for child in alike[0].children) and len(alike[0].children) <= _FEW
-        )
-        for choice in (alike, alike[:1]) if lists or len(alike) == 1 else (alike[:1],):
+        one = [next((item for item in alike if item.repeat > 1), alike[0])]
+        for choice in (alike, one) if _is_short_list(alike[0]) else (one,):
             more = opened.union(choice, *(open_to_depth(item, 1) for item in choice))
             added = sum(_rows(item, more) for item in choice)
             if rows + added <= SCREEN_ROWS:
                 opened, rows = more, rows + added
                 break
     return opened
+
+
+def _is_short_list(item: Item) -> bool:
+    """Such lists of blocks open first, and together, so that a model's stages look alike."""
+    return len(item.children) <= _FEW and all(child.children for child in item.children)
 
 
 def _below(item: Item) -> Iterator[Item]:

@@ -182,26 +182,23 @@ class Placer:
         self, slot: Slot, box: Block, pins: dict[int, int], owners: dict[int, int]
     ) -> bool:
         centre = box.x + box.width // 2
-        columns = range(box.x + 2, box.x + box.width - 2)
-        nets = sorted(self.layers.reads(slot), key=lambda net: abs(pins.get(net, centre) - centre))
+        nets = sorted(self.layers.reads(slot), key=lambda net: pins.get(net, centre))
         taken: dict[int, int] = {}
-        for net in nets:
-            source = pins.get(net, centre)
-            wish = source if source in columns and len(nets) > 1 else centre
-            if wish != source and taken:  # beside those placed, on its own side, so as not to cross
-                wish = max(taken) + 2 if source > centre else min(taken) - 2
-            side = (source > wish) - (source < wish)
-            by_nearness = sorted(columns, key=lambda x: ((x - wish) * side < 0, abs(x - wish)))
-            free = (
+        first = box.x + 2
+        for at, net in enumerate(
+            nets
+        ):  # in the order of their sources, so that they need not cross
+            columns = range(first, box.x + box.width - 2 * (len(nets) - at))
+            wish = pins.get(net, centre) if len(nets) > 1 else centre
+            free = [
                 x
-                for x in by_nearness
-                if all(
-                    owners.get(near, net) == net and near not in taken for near in (x - 1, x, x + 1)
-                )
-            )
-            if (column := next(free, None)) is None:
+                for x in columns
+                if all(owners.get(near, net) == net for near in (x - 1, x, x + 1))
+            ]
+            if not free:
                 return False
-            taken[column] = net
+            column = min(free, key=lambda x: abs(x - wish))
+            taken[column], first = net, column + 2
         box.ports_in = {net: column - box.x for column, net in taken.items()}
         return True
 

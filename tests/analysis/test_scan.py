@@ -92,9 +92,10 @@ def test_closures_and_function_transforms():
 
 
 def test_gradient_norms():
-    model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1))
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), torch.rand(5, 3)
     with scan(m=model) as run:
-        model(torch.rand(5, 3)).sum().backward()
+        model(input=x).sum().backward()
+    assert ("x", "m.0") in edges_of(run.summary)
     expected = torch.cat([p.grad.flatten() for p in model[0].parameters()]).norm()
     assert run.summary["m.0"].grad_norm == pytest.approx(float(expected))
 

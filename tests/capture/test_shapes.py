@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from summarize.capture.layout import layout_of, may_overlap
 from summarize.capture.ops import describe
 from summarize.capture.shapes import apply_own_rule
-from summarize.capture.shapes.rules import RULES, Refused
+from summarize.capture.shapes.rules import RULES, Refused, Unsure
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -373,6 +373,8 @@ def test_rule_matches_the_real_kernel(name, data):
     op, *args = CALLS[name](Dice(data))
     try:
         ours = apply_own_rule(describe(op), frozen(args), {})
+    except Unsure:
+        ours = None
     except Refused:
         with pytest.raises((RuntimeError, IndexError, ValueError)):
             op(*args)

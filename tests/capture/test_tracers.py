@@ -29,7 +29,14 @@ def visible_sources(s, name):
 
 
 def with_layers(function):
-    return Fn(function, a=nn.Linear(4, 4), b=nn.Linear(4, 4), c=nn.Linear(4, 4), same=nn.Identity())
+    return Fn(
+        function,
+        a=nn.Linear(4, 4),
+        b=nn.Linear(4, 4),
+        c=nn.Linear(4, 4),
+        same=nn.Identity(),
+        casting=Fn(lambda _, x: x.float().view_as(x) * 2),
+    )
 
 
 def in_place(m, x):
@@ -62,6 +69,11 @@ def shape_only(m, x):
     return m.c(m.b(x).view(y.shape[0], y.size(1)) + torch.zeros_like(y).type_as(y))
 
 
+def around_a_cast(m, x):
+    y = m.a(x)
+    return y + m.casting(y)
+
+
 def past_an_identity(m, x):
     y = m.a(x)
     return m.same(y), m.c(y)
@@ -79,6 +91,7 @@ def past_an_identity(m, x):
         (beside_a_write, "c", {"a"}),
         (shape_only, "add", {"b"}),
         (past_an_identity, "c", {"a"}),
+        (around_a_cast, "add", {"a", "casting"}),
     ],
 )
 def test_edges(tracer, function, node, sources):

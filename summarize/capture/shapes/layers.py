@@ -10,9 +10,11 @@ from summarize.capture.layout import Layout, Shape, strides_in_order
 from summarize.capture.ops import flatten
 from summarize.capture.shapes.rules import (
     FLOATS,
+    Unsure,
     broadcast,
     image_like,
     is_channels_last,
+    is_packed_as,
     per_axis,
     require,
     require_same_dtype,
@@ -100,7 +102,9 @@ def convolution(
     require(
         x.ndim == weight.ndim > 2, f"an input of {x.shape} does not suit weights {weight.shape}"
     )
-    require_same_dtype(x, weight, bias)
+    require_same_dtype(x, weight)
+    if bias is not None and bias.dtype is not x.dtype:
+        raise Unsure(f"the bias is {bias.dtype}, but the input is {x.dtype}")
     if x.dtype not in FLOATS or not x.numel() or not weight.numel():
         return None
     wanted, made = weight.shape[1] * groups, weight.shape[0]
@@ -123,10 +127,22 @@ def convolution(
     if transposed and min(sizes) == 0:
         return None  # some releases of torch allow it
     require(min(sizes) > 0, f"an input of {x.shape} is too small for a kernel {weight.shape[2:]}")
-    channels_last = is_channels_last(x) or is_channels_last(weight)
-    if channels_last and (x.ndim == 5 or x.dtype is torch.float64):
+    output = x.fresh((x.shape[0], made, *sizes))
+    if x.ndim == 3:  # it is made contiguous, and runs as a 2-d one of height 1
+        x = _with_height(x if is_packed_as(x, x.fresh(x.shape)) else x.fresh(x.shape))
+        weight = _with_height(weight)
+    if not (is_channels_last(x) or is_channels_last(weight)):
+        return output
+    if output.ndim != 4 or x.dtype is torch.float64:
         return None  # the format depends on the backend that torch picks
-    return image_like(x, (x.shape[0], made, *sizes), channels_last)
+    return image_like(output, output.shape, channels_last=True)
+
+
+def _with_height(x: Layout) -> Layout:
+    (batch, channels, length), (outer, middle, inner) = x.shape, x.stride
+    return x._replace(
+        shape=(batch, channels, 1, length), stride=(outer, middle, length * inner, inner)
+    )
 
 
 def _statistics_dtype(x: Layout, *given: Layout | None) -> torch.dtype:
@@ -146,7 +162,9 @@ def batch_norm(x: Layout, *rest: Any) -> Any:
     if x.ndim < 2 or not x.numel() or not (training or all(per_channel[2:])):
         return None
     statistics = x.fresh((x.shape[1] if training else 0,), _statistics_dtype(x, *per_channel))
-    return image_like(x, x.shape), statistics, statistics
+    formats = [x.fresh(x.shape), *[image_like(x, x.shape, True)] * (x.ndim in (4, 5))]
+    output = next((layout for layout in formats if is_packed_as(x, layout)), None)
+    return output or image_like(x, x.shape), statistics, statistics
 
 
 @rule("batch_norm")

@@ -22,6 +22,10 @@ class Refused(RuntimeError):
     """A rule expects the real kernel to refuse these arguments."""
 
 
+class Unsure(Refused):
+    """Only the real kernel knows whether it accepts these arguments."""
+
+
 class NeedsValues(Exception):
     """The shape of the result depends on the values of the arguments."""
 
@@ -94,6 +98,10 @@ def is_channels_last(x: Layout) -> bool:
             return False
         least = x.stride[axis] * x.shape[axis]
     return True
+
+
+def is_packed_as(x: Layout, other: Layout) -> bool:
+    return all(a == b or size == 1 for a, b, size in zip(x.stride, other.stride, x.shape))
 
 
 def image_like(x: Layout, shape: Sequence[int], channels_last: bool | None = None) -> Layout:
