@@ -1,4 +1,4 @@
-"""Time and added memory for models far larger than the machine, and for a scanned step."""
+"""The cost of models far larger than the machine and of a scan, and how right predictions are."""
 
 import resource
 import subprocess
@@ -43,6 +43,14 @@ def llama_8b_with_lora():
     report("Llama 8B with LoRA, batch", lambda: summarize.max_batch(model, size, budget="640GiB"))
 
 
+def accuracy():
+    from tests.analysis.test_memory import OPTIMIZERS, STEPS, predicted_and_real
+
+    for name in STEPS:
+        pairs = [predicted_and_real(name, optimizer) for optimizer in OPTIMIZERS]
+        print(f"{name}: {max(abs(report.peak_bytes / real - 1) for report, real in pairs):.1%} off")
+
+
 def resnet_step(scanned):
     """Prints the best time of three steps, and the process's peak memory above the model's."""
     import torchvision
@@ -70,6 +78,7 @@ def resnet_step(scanned):
 PARTS = {
     "70b": llama_70b,
     "8b": llama_8b_with_lora,
+    "accuracy": accuracy,
     "plain": lambda: resnet_step(False),
     "scanned": lambda: resnet_step(True),
 }
@@ -85,7 +94,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         PARTS[sys.argv[1]]()
     else:
-        print(in_new_process("70b") + in_new_process("8b"), end="")
+        print("".join(map(in_new_process, ("70b", "8b", "accuracy"))), end="")
         plain, scanned = (map(float, in_new_process(part).split()) for part in ("plain", "scanned"))
         slower, larger = (b / a for a, b in zip(plain, scanned))
         print(

@@ -147,10 +147,11 @@ def check_transformers(name):
 
 
 def _fails_alike(model, use_cache, error):
-    ids = torch.ones(1, 32, dtype=torch.long, device="meta")
-    for mask in (ids, None):
+    """Without summarize: on the meta device, or else with memory that is never filled."""
+    for device in ("meta", "cpu")[: 1 + (count_parameters(model) < 3e9)]:
+        ids = torch.ones(1, 32, dtype=torch.long, device=device)
         try:
-            model(input_ids=ids, attention_mask=mask, use_cache=use_cache)
+            model.to_empty(device=device)(input_ids=ids, use_cache=use_cache)
         except Exception as other:
             if repr(other) == repr(error):
                 return True

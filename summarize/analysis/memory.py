@@ -94,10 +94,9 @@ def max_batch(
     training = _training(optimizer, loss, autocast, device or inputs.device)
 
     def peak_at(batch: int) -> int:
+        resized = replace(inputs, rebatch=(_batch_of(inputs), batch))
         try:
-            return _measure(model, replace(inputs, rebatch=(_batch_of(inputs), batch)), training)[
-                0
-            ].peak_bytes
+            return _measure(model, resized, training)[0].peak_bytes
         except (RuntimeError, ValueError) as error:
             if batch == 1 and _needs_two_examples(error):
                 return peak_at(2)  # so a batch of one never counts as the largest
@@ -169,14 +168,9 @@ def _batch_of(inputs: Inputs) -> int:
 
 def _training(optimizer: Any, loss: Any, autocast: Any, device: Any) -> Training:
     if isinstance(optimizer, str):
-        classes = {
-            name.lower(): getattr(torch.optim, name)
-            for name in torch.optim.__all__
-            if name[0].isupper()
-        }
-        classes = {
-            name: kind for name, kind in classes.items() if name not in ("optimizer", "lbfgs")
-        }
+        names = [name for name in torch.optim.__all__ if name[0].isupper()]
+        classes = {name.lower(): getattr(torch.optim, name) for name in names}
+        del classes["optimizer"], classes["lbfgs"]  # the base class, and one that needs a closure
         if optimizer.lower() not in classes:
             raise ValueError(
                 f"unknown optimizer {optimizer!r}; choose from {', '.join(sorted(classes))}"

@@ -16,7 +16,7 @@ from summarize.capture.macs import count_macs
 from summarize.capture.obstacles import NeedsRealRun, Obstacle
 from summarize.capture.ops import Op, flatten, map_layouts
 from summarize.capture.recipes import MADE_UP, MISSING, WEIGHTS, Content, Evaluator, Recipe
-from summarize.capture.shapes import NeedsValues, infer
+from summarize.capture.shapes import NeedsValues, infer, layouts_of_result
 from summarize.capture.shortcuts import call_with_real_sizes, unrolled_bytes, whole_operator
 from summarize.capture.tracks import Step, Storage, Track, WeightUse
 
@@ -235,9 +235,7 @@ class GhostEngine(Engine):
             args, kwargs = map_layouts(frozen, real)
             result = self.evaluator.random.run(op, args, kwargs)
             tensors = flatten(result)
-            if not all(is_ordinary(tensor) for tensor in tensors):
-                raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
-            layouts = _layouts_for(result)
+            layouts = layouts_of_result(op, result)
         plan = _plan(op, frozen[0], frozen[1], layouts)
         ghosts = self._results(op, plan, given, frozen, contents, step)
         for ghost, tensor in zip(flatten(ghosts), tensors):
@@ -267,12 +265,6 @@ def _plan(op: Op, args: Any, kwargs: Any, result: Any) -> Plan:
         fresh = flatten([new for new, at in zip(returned, op.returns) if at is None], Layout)
     sizes = tuple([layout.storage_bytes() for layout in fresh])
     return Plan(result, tuple(fresh), sizes, count_macs(op, args, kwargs, outputs))
-
-
-def _layouts_for(result: Any) -> Any:
-    if isinstance(result, (tuple, list)):
-        return type(result)(_layouts_for(item) for item in result)
-    return layout_of(result) if isinstance(result, Tensor) else result
 
 
 def _depends_of_integers(tracks: list[Track]) -> int:

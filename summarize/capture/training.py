@@ -52,28 +52,26 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
             modes.enter_context(tracer)
             if training.on_cuda:
                 modes.enter_context(as_on_cuda())
-            loop = _Loop(copy, *inputs.split(arguments), training, engine, tracer)
-            if training.optimizer:
-                loop.warm_up()
-            loop.step()
+            step = _Step(copy, *inputs.split(arguments), training, engine, tracer)
+            step.run()
         inventory = take_inventory(recorder, twin, copy)
         weights = [
             w for module in inventory.modules for w in module.weights if w.shared_with is None
         ]
         types = {module.path: module.type for module in inventory.modules}
-        paths = {key: inventory.paths.get(key, "") for key in loop.saved}
+        paths = {key: inventory.paths.get(key, "") for key in step.saved}
         recurrent = nn.RNNBase if training.on_cuda else nn.LSTM
         return Footprint(
             model=types[""],
-            optimizer=type(loop.optimizer).__name__ if loop.optimizer else None,
-            phases=tuple(loop.phases),
+            optimizer=type(step.optimizer).__name__ if step.optimizer else None,
+            phases=tuple(step.phases),
             weight_bytes=sum(weight.bytes for weight in weights),
-            gradient_bytes=loop.gradient_bytes,
-            optimizer_bytes=loop.bytes_of(
-                tensors_in(loop.optimizer.state if loop.optimizer else ())
+            gradient_bytes=step.gradient_bytes,
+            optimizer_bytes=step.bytes_of(
+                tensors_in(step.optimizer.state if step.optimizer else ())
             ),
             savers=tuple(
-                Saver(paths[key], types[paths[key]], size) for key, size in loop.saved.items()
+                Saver(paths[key], types[paths[key]], size) for key, size in step.saved.items()
             ),
             has_workspaces=any(isinstance(module, recurrent) for module in copy.modules()),
             guessed=engine.evaluator.guessed or engine.evaluator.used_stand_ins,
@@ -126,7 +124,7 @@ class _SaveTracer(HookTracer):
         return tensor
 
 
-class _Loop:
+class _Step:
     def __init__(
         self,
         model: nn.Module,
@@ -143,17 +141,7 @@ class _Loop:
         self.saved: dict[int, int] = {}
         self.gradient_bytes = 0
 
-    def warm_up(self) -> None:
-        """A first step, after which the optimizer has its state."""
-        weights = [p for p in self._model.parameters() if not nn.parameter.is_lazy(p)]
-        contents = {storage: storage.content for storage in self._storages(weights)}
-        self.step()
-        # Should the model ask for a value, that must not take a real training step to find.
-        for storage, content in contents.items():
-            storage.content = content
-        self.phases.clear()
-
-    def step(self) -> None:
+    def run(self) -> None:
         training = self._training
         autocast = torch.autocast("cpu", training.autocast, enabled=training.autocast is not None)
         if training.optimizer is None:
@@ -163,26 +151,25 @@ class _Loop:
         saving = torch.autograd.graph.saved_tensors_hooks(self._tracer.pack, self._tracer.unpack)
         with self._phase("forward"), torch.enable_grad(), autocast, saving:
             loss = (training.loss or _default_loss)(self._model(*self._args, **self._kwargs))
-        _check(loss)
+        _check_loss(loss)
         self._add_up_saved()
         with self._phase("backward"):
             loss.backward()
         trainable = [p for p in self._model.parameters() if p.requires_grad]
         self.gradient_bytes = self.bytes_of(p.grad for p in trainable if p.grad is not None)
-        if self.optimizer is None:
-            self.optimizer = training.optimizer(trainable)
-            if not isinstance(self.optimizer, torch.optim.Optimizer):
-                raise TypeError("the `optimizer` function must return a torch.optim.Optimizer")
-            if any(
-                type(p) is not Ghost
-                for group in self.optimizer.param_groups
-                for p in group["params"]
-            ):
-                raise ValueError(
-                    "the `optimizer` function must use the parameters that it is given"
-                )
-            if training.on_cuda:
-                use_foreach(self.optimizer)
+        self.optimizer = _checked(training.optimizer(trainable))
+        if training.on_cuda:
+            use_foreach(self.optimizer)
+        # The first step makes the optimizer's state, which in a steady state is there all along.
+        before = self._engine.ledger.live
+        self.optimizer.step()
+        state = self._engine.ledger.live - before
+        self.phases = [
+            Phase(
+                phase.name, phase.peak_bytes + state, tuple(size + state for size in phase.samples)
+            )
+            for phase in self.phases
+        ]
         with self._phase("optimizer"):
             self.optimizer.step()
             self.optimizer.zero_grad()
@@ -222,7 +209,15 @@ def _default_loss(output: Any) -> Any:
     )
 
 
-def _check(loss: Any) -> None:
+def _checked(optimizer: Any) -> torch.optim.Optimizer:
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError("the `optimizer` function must return a torch.optim.Optimizer")
+    if any(type(p) is not Ghost for group in optimizer.param_groups for p in group["params"]):
+        raise ValueError("the `optimizer` function must use the parameters that it is given")
+    return optimizer
+
+
+def _check_loss(loss: Any) -> None:
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
         raise ValueError(

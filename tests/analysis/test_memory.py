@@ -72,15 +72,19 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("name", STEPS)
-def test_the_peak_is_that_of_a_real_step(name, optimizer):
-    build, size, autocast, tolerance = STEPS[name]
+def predicted_and_real(name, optimizer):
+    build, size, autocast, _ = STEPS[name]
     model = build()
     report = training_memory(model, size, optimizer=optimizer, loss=loss, autocast=autocast)
     x = torch.randint(500, size) if name == "lora" else torch.rand(size)
-    real = training_peak(model, x, OPTIMIZERS[optimizer], loss, autocast)
-    assert report.peak_bytes == pytest.approx(real, rel=tolerance)
+    return report, training_peak(model, x, OPTIMIZERS[optimizer], loss, autocast)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("name", STEPS)
+def test_the_peak_is_that_of_a_real_step(name, optimizer):
+    report, real = predicted_and_real(name, optimizer)
+    assert report.peak_bytes == pytest.approx(real, rel=STEPS[name][-1])
     assert report.rough == (name == "lstm")
 
 

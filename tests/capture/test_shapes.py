@@ -142,8 +142,8 @@ def layer_norm(d):
 
 
 def group_norm(d):
-    x = d.tensor([d.int(), 4, d.int(), d.int()])
-    x = x.contiguous(memory_format=d.pick(torch.contiguous_format, torch.channels_last))
+    memory_format = d.pick(torch.contiguous_format, torch.channels_last)
+    x = torch.empty(d.int(), 4, *d.ints(2), dtype=d.dtype, memory_format=memory_format).zero_()
     sizes = len(x), 4, x[0, 0].numel(), d.pick(1, 2, 3)
     return aten.native_group_norm.default, x, *[d.maybe([d.near(4)])] * 2, *sizes, 1e-5
 

@@ -23,7 +23,7 @@ from summarize.capture.shapes import layers, tensors  # noqa: F401  (they regist
 from summarize.capture.shapes.pointwise import is_pointwise, pointwise
 from summarize.capture.shapes.rules import RULES, NeedsValues, Refused
 
-__all__ = ["NeedsValues", "apply_own_rule", "infer"]
+__all__ = ["NeedsValues", "apply_own_rule", "infer", "layouts_of_result"]
 
 _MAX_PROBE_BYTES, _QUICK_PROBE_BYTES = 1 << 30, 1 << 22
 
@@ -112,21 +112,14 @@ def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> 
 
     def blank(layout: Layout) -> Tensor:
         if device is not META:
-            flat = torch.zeros(layout.offset + layout.span(), dtype=layout.dtype, device=device)
+            # Indices must be valid. Other memory is best left untouched, as a refusal leaves it.
+            make = torch.empty if layout.dtype.is_floating_point else torch.zeros
+            flat = make(layout.offset + layout.span(), dtype=layout.dtype, device=device)
         elif looks_only:
             flat = _boundless(layout.dtype)
         else:
             return layout.allocate(META)
         return flat.as_strided(layout.shape, layout.stride, layout.offset)
-
-    def describe_result(result: Any) -> Any:
-        if isinstance(result, (tuple, list)):
-            return type(result)(describe_result(item) for item in result)
-        if not isinstance(result, Tensor):
-            return result
-        if not is_ordinary(result):
-            raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
-        return layout_of(result, home)
 
     with private.plain_torch():
         args, kwargs = map_layouts((args, kwargs), blank)
@@ -134,6 +127,15 @@ def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> 
             kwargs = {**kwargs, "device": device}
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
-        if device is META:
-            return describe_result(op.func(*args, **kwargs))
-        return describe_result(PrivateRandom().run(op, args, kwargs))
+        run = op.func(*args, **kwargs) if device is META else PrivateRandom().run(op, args, kwargs)
+        return layouts_of_result(op, run, home)
+
+
+def layouts_of_result(op: Op, result: Any, device: torch.device | None = None) -> Any:
+    if isinstance(result, (tuple, list)):
+        return type(result)(layouts_of_result(op, item, device) for item in result)
+    if not isinstance(result, Tensor):
+        return result
+    if not is_ordinary(result):
+        raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
+    return layout_of(result, device)
