@@ -269,6 +269,11 @@ def gradient_shapes(node: Any) -> list[tuple[tuple[int, ...], torch.dtype]]:
     return [(tuple(given.shape), given.dtype) for given in node._input_metadata]
 
 
+def flex_attention_statistics() -> int:
+    """How many tensors the operator returns beside its output. It has grown one, the maxima."""
+    return 1 + hasattr(sys.modules["torch.nn.attention.flex_attention"], "AuxRequest")
+
+
 def cuda_attention(query: Tensor, key: Tensor, value: Tensor, bias: Any, causal: bool) -> Tensor:
     """The fused attention operator of CUDA, with its own derivative."""
     operator = torch.ops.aten._scaled_dot_product_efficient_attention

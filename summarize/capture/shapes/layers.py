@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from summarize.capture import private
 from summarize.capture.layout import Layout, Shape, strides_in_order
 from summarize.capture.ops import flatten
 from summarize.capture.shapes.rules import (
@@ -262,7 +263,8 @@ def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **optio
 @rule("flex_attention")
 def flex_attention(query: Layout, key: Layout, value: Layout, *settings: Any) -> Any:
     totals = query.fresh(query.shape[:3], torch.float32)
-    return query.fresh((*query.shape[:3], value.shape[-1])), totals, totals
+    output = query.fresh((*query.shape[:3], value.shape[-1]))
+    return output, *[totals] * private.flex_attention_statistics()
 
 
 @rule("lstm gru rnn_tanh rnn_relu")
