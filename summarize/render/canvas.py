@@ -50,10 +50,12 @@ class Canvas:
             self.draw(x, y, _WIRES[next(iter(nets.values()))] if len(nets) == 1 else "│", "cyan")
 
     def lines(self) -> list[Line]:
-        return [
-            [
-                ("".join([glyph for glyph, _ in run]), style)
-                for style, run in groupby(zip(glyphs, styles), key=lambda cell: cell[1])
-            ]
-            for glyphs, styles in zip(self._glyphs, self._styles)
-        ]
+        lines: list[Line] = []
+        for glyphs, styles in zip(self._glyphs, self._styles):
+            lines.append([])
+            start = 0
+            for style, run in groupby(styles):
+                stop = start + len(list(run))
+                lines[-1].append(("".join(glyphs[start:stop]), style))
+                start = stop
+        return lines

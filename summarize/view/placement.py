@@ -190,14 +190,10 @@ class Placer:
         ):  # in the order of their sources, so that they need not cross
             columns = range(first, box.x + box.width - 2 * (len(nets) - at))
             wish = pins.get(net, centre) if len(nets) > 1 else centre
-            free = [
-                x
-                for x in columns
-                if all(owners.get(near, net) == net for near in (x - 1, x, x + 1))
-            ]
-            if not free:
+            nearest = sorted(columns, key=lambda x: abs(x - wish))
+            free = (x for x in nearest if all(owners.get(x + d, net) == net for d in (-1, 0, 1)))
+            if (column := next(free, None)) is None:
                 return False
-            column = min(free, key=lambda x: abs(x - wish))
             taken[column], first = net, column + 2
         box.ports_in = {net: column - box.x for column, net in taken.items()}
         return True
