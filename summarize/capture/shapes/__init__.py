@@ -19,7 +19,7 @@ from summarize.capture.layout import CPU, META, Layout, is_ordinary, layout_of
 from summarize.capture.obstacles import NeedsRealRun
 from summarize.capture.ops import Op, flatten, map_layouts
 from summarize.capture.randomness import PrivateRandom
-from summarize.capture.shapes import layers, tensors  # noqa: F401  (they register their rules)
+from summarize.capture.shapes import layers, tensors, views  # noqa: F401  (for their rules)
 from summarize.capture.shapes.pointwise import is_pointwise, pointwise
 from summarize.capture.shapes.rules import RULES, NeedsValues, Refused
 
@@ -32,7 +32,7 @@ def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     """The operator's result with layouts for tensors. Raises what the real kernel would."""
     if op.namespace == "higher" and op.name not in RULES:
         raise NeedsRealRun(f"it uses `{op.name}`")
-    if any(type(value) is torch.ScriptObject for value in args):
+    if torch.ScriptObject in map(type, args):
         raise NeedsRealRun(f"`{op.name}` keeps its weights in packed form")
     if op.namespace == "aten" and op.writes and not op.returns:
         return None
@@ -78,7 +78,7 @@ def _is_about_meta(objection: Exception) -> bool:
 
 def apply_own_rule(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     """None if we have no rule for the operator, or none for these arguments."""
-    if op.is_view or op.writes not in ((), (0,)) or op.namespace not in ("aten", "higher"):
+    if op.writes not in ((), (0,)) or op.namespace not in ("aten", "higher"):
         return None
     rule = RULES.get(op.name)
     if rule is not None:

@@ -30,9 +30,9 @@ _HALVES = (torch.bfloat16, torch.float16)
 def matrix_product(left: Layout, right: Layout, *dtype: Any, rank: int = 2) -> Layout | None:
     if dtype:
         return None
-    require(left.ndim == right.ndim == rank, f"both operands must have {rank} dimensions")
+    require(left.ndim == right.ndim == rank, "both operands must have {} dimensions", rank)
     fits = left.shape[-1] == right.shape[-2] and left.shape[:-2] == right.shape[:-2]
-    require(fits, f"shapes {left.shape} and {right.shape} cannot be multiplied")
+    require(fits, "shapes {} and {} cannot be multiplied", left.shape, right.shape)
     require_same_dtype(left, right)
     require(left.dtype is not torch.bool, "cannot multiply boolean matrices")
     return left.fresh((*left.shape[:-1], right.shape[-1]))
@@ -58,7 +58,7 @@ def product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | No
 @rule("linear")
 def linear(x: Layout, weight: Layout, bias: Layout | None = None) -> Layout | None:
     require(
-        x.shape[-1] == weight.shape[1], f"expected {weight.shape[1]} features, got {x.shape[-1]}"
+        x.shape[-1] == weight.shape[1], "expected {} features, got {}", weight.shape[1], x.shape[-1]
     )
     require_same_dtype(x, weight)
     require(x.dtype is not torch.bool, "cannot multiply boolean matrices")
@@ -79,7 +79,7 @@ def grouped_product(
         return None
     require_same_dtype(left, right)
     fits = left.shape[-1] == right.shape[-2] or left.ndim == right.ndim == 2  # offsets cut both
-    require(fits, f"cannot multiply {left.shape} and {right.shape}")
+    require(fits, "cannot multiply {} and {}", left.shape, right.shape)
     require((offs is None) == (left.ndim == right.ndim == 3), "offsets go with 2-d operands")
     groups = () if left.ndim != right.ndim else (offs or left).shape[:1]
     # Each row starts on a 16-byte boundary.
@@ -101,18 +101,18 @@ def convolution(
     groups: int,
 ) -> Layout | None:
     require(
-        x.ndim == weight.ndim > 2, f"an input of {x.shape} does not suit weights {weight.shape}"
+        x.ndim == weight.ndim > 2, "an input of {} does not suit weights {}", x.shape, weight.shape
     )
     require_same_dtype(x, weight)
     if bias is not None and bias.dtype is not x.dtype:
         raise Unsure(f"the bias is {bias.dtype}, but the input is {x.dtype}")
-    if x.dtype not in FLOATS or not x.numel() or not weight.numel():
+    if x.dtype not in FLOATS or 0 in x.shape or 0 in weight.shape:
         return None
     wanted, made = weight.shape[1] * groups, weight.shape[0]
-    require(groups > 0 and made % groups == 0, f"{made} filters do not make {groups} groups")
+    require(groups > 0 and made % groups == 0, "{} filters do not make {} groups", made, groups)
     wanted, made = (made, wanted) if transposed else (wanted, made)
-    require(x.shape[1] == wanted, f"expected {wanted} channels, but the input has {x.shape[1]}")
-    require(bias is None or bias.shape == (made,), f"the bias must have {made} elements")
+    require(x.shape[1] == wanted, "expected {} channels, but the input has {}", wanted, x.shape[1])
+    require(bias is None or bias.shape == (made,), "the bias must have {} elements", made)
     settings = [
         per_axis(values, x.ndim - 2) for values in (stride, padding, dilation, output_padding)
     ]
@@ -127,7 +127,9 @@ def convolution(
             sizes.append((size + 2 * pad - reach) // step + 1)
     if transposed and min(sizes) == 0:
         return None  # some releases of torch allow it
-    require(min(sizes) > 0, f"an input of {x.shape} is too small for a kernel {weight.shape[2:]}")
+    require(
+        min(sizes) > 0, "an input of {} is too small for a kernel {}", x.shape, weight.shape[2:]
+    )
     output = x.fresh((x.shape[0], made, *sizes))
     if x.ndim == 3:  # it is made contiguous, and runs as a 2-d one of height 1
         x = _with_height(x if is_packed_as(x, x.fresh(x.shape)) else x.fresh(x.shape))
@@ -148,7 +150,7 @@ def _with_height(x: Layout) -> Layout:
 
 def _statistics_dtype(x: Layout, *given: Layout | None) -> torch.dtype:
     """Norms take parameters of the input's dtype, or float32 ones for 16-bit inputs."""
-    require(x.dtype in FLOATS, f"cannot normalize {x.dtype}")
+    require(x.dtype in FLOATS, "cannot normalize {}", x.dtype)
     present = [item for item in given if item is not None]
     if present and x.dtype in _HALVES and present[0].dtype is torch.float32:
         require_same_dtype(*present)
@@ -160,18 +162,21 @@ def _statistics_dtype(x: Layout, *given: Layout | None) -> torch.dtype:
 @rule("native_batch_norm")
 def batch_norm(x: Layout, *rest: Any) -> Any:
     *per_channel, training, _momentum, _eps = rest
-    if x.ndim < 2 or not x.numel() or not (training or all(per_channel[2:])):
+    if x.ndim < 2 or 0 in x.shape or not (training or all(per_channel[2:])):
         return None
     statistics = x.fresh((x.shape[1] if training else 0,), _statistics_dtype(x, *per_channel))
-    formats = [x.fresh(x.shape), *[image_like(x, x.shape, True)] * (x.ndim in (4, 5))]
-    output = next((layout for layout in formats if is_packed_as(x, layout)), None)
-    return output or image_like(x, x.shape), statistics, statistics
+    output = x.fresh(x.shape)
+    if not is_packed_as(x, output):
+        packed_last = x.ndim in (4, 5) and is_packed_as(x, image_like(x, x.shape, True))
+        output = image_like(x, x.shape, packed_last or None)
+    return output, statistics, statistics
 
 
 @rule("batch_norm")
 def batch_norm_in_eval(x: Layout, *rest: Any) -> Layout | None:
     for given in filter(None, rest[:4]):
-        require(given.numel() == x.shape[1], f"expected {given.numel()} channels, got {x.shape[1]}")
+        channels = given.numel()
+        require(channels == x.shape[1], "expected {} channels, got {}", channels, x.shape[1])
     results = batch_norm(x, *rest[:7])
     return results[0] if results else None
 
@@ -179,7 +184,9 @@ def batch_norm_in_eval(x: Layout, *rest: Any) -> Layout | None:
 @rule("native_layer_norm")
 def layer_norm(x: Layout, shape: Shape, weight: Any, bias: Any, eps: float) -> Any:
     fits = shape and all(item is None or item.shape == shape for item in (weight, bias))
-    require(fits and x.shape[-len(shape) :] == shape, f"an input of {x.shape} must end in {shape}")
+    require(
+        fits and x.shape[-len(shape) :] == shape, "an input of {} must end in {}", x.shape, shape
+    )
     kept = (*x.shape[: -len(shape)], *[1] * len(shape))
     statistics = x.fresh(kept, _statistics_dtype(x, weight, bias))
     return x.fresh(x.shape), statistics, statistics
@@ -189,7 +196,7 @@ def layer_norm(x: Layout, shape: Shape, weight: Any, bias: Any, eps: float) -> A
 def group_norm(x: Layout, weight: Any, bias: Any, *sizes: Any) -> Any:
     batch, channels, _positions, groups, _eps = sizes
     fits = all(item is None or item.shape == (channels,) for item in (weight, bias))
-    require(fits and channels % groups == 0, f"{channels} channels do not suit the norm")
+    require(fits and channels % groups == 0, "{} channels do not suit the norm", channels)
     statistics = x.fresh((batch, groups), _statistics_dtype(x, weight, bias))
     return image_like(x, x.shape), statistics, statistics
 
@@ -199,7 +206,7 @@ def _pooled(
 ) -> Layout | None:
     if x.dtype not in FLOATS or not x.numel():
         return None
-    require(x.ndim in (3, 4), f"expected 3 or 4 dimensions, got {x.ndim}")
+    require(x.ndim in (3, 4), "expected 3 or 4 dimensions, got {}", x.ndim)
     settings = [per_axis(values, 2) for values in (kernel, stride or kernel, padding, dilation)]
     sizes = []
     for size, window, step, pad, gap in zip(x.shape[-2:], *settings):
@@ -207,7 +214,7 @@ def _pooled(
         count = (size + 2 * pad - gap * (window - 1) - 1 + (step - 1) * ceil_mode) // step + 1
         # A last window that would start in the padding is dropped.
         sizes.append(count - (ceil_mode and (count - 1) * step >= size + pad))
-    require(min(sizes) > 0, f"an input of {x.shape} is too small for a window of {kernel}")
+    require(min(sizes) > 0, "an input of {} is too small for a window of {}", x.shape, kernel)
     return image_like(x, (*x.shape[:-2], *sizes))
 
 
@@ -254,7 +261,7 @@ def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **optio
     batch, heads, length, _ = query.shape
     if mask := options.get("attn_mask"):
         scores = (batch, heads, length, key.shape[-2])
-        require(broadcast([scores, mask.shape]) == scores, f"the mask does not fit {scores}")
+        require(broadcast([scores, mask.shape]) == scores, "the mask does not fit {}", scores)
     totals = query.shape[:3]
     dtype = torch.float32 if query.dtype in _HALVES else query.dtype
     return like(query), Layout(totals, strides_in_order(totals, (1, 2, 0)), dtype, query.device)
@@ -273,7 +280,7 @@ def recurrent(x: Layout, *rest: Any) -> Any:
     state, weights, _has_bias, _layers, _dropout, _training, two_way, *batch_first = rest[packed:]
     states = flatten(state, Layout)
     require_same_dtype(x, *states, *weights)
-    require(x.shape[-1] == weights[0].shape[1], f"expected {weights[0].shape[1]} input features")
+    require(x.shape[-1] == weights[0].shape[1], "expected {} input features", weights[0].shape[1])
     require(x.numel(), "the sequence is empty")
     shape = (*x.shape[:-1], states[0].shape[-1] * (1 + two_way))
     output = x.fresh(shape)

@@ -18,6 +18,7 @@ _UNTAGGED |= {"leaky_relu", "mish", "rsub", "silu", "softplus", "threshold", "_p
 _UNTAGGED |= {"gelu_backward", "silu_backward", "threshold_backward", "hardtanh_backward"}
 
 
+@lru_cache(maxsize=4096)
 def is_pointwise(op: Op) -> bool:
     return len(op.returns) == 1 and (
         op.family in _UNTAGGED
@@ -27,15 +28,17 @@ def is_pointwise(op: Op) -> bool:
 
 def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> Layout | None:
     operands = [value for value in args if type(value) is Layout]
-    if not operands or any(type(value) in (Layout, tuple) for value in kwargs.values()):
+    if not operands or (kwargs and not {Layout, tuple}.isdisjoint(map(type, kwargs.values()))):
         return None
     shape = broadcast([x.shape for x in operands])
     samples = tuple([(x.dtype, bool(x.shape)) if type(x) is Layout else x for x in args])
     dtype = _result_dtype(op, torch.get_default_dtype(), tuple(kwargs.items()), *samples)
     if op.writes:
         target = operands[0]
-        require(shape == target.shape, f"a result of {shape} does not fit in {target.shape}")
-        repeats = any(step == 0 and size > 1 for size, step in zip(shape, target.stride))
+        require(shape == target.shape, "a result of {} does not fit in {}", shape, target.shape)
+        repeats = 0 in target.stride and any(
+            step == 0 and size > 1 for size, step in zip(shape, target.stride)
+        )
         require(not repeats, "cannot write to an expanded tensor")
         return target
     device = next((x.device for x in operands if x.shape or x.device != CPU), CPU)

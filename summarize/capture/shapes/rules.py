@@ -38,9 +38,9 @@ def rule(names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def require(condition: object, complaint: str) -> None:
+def require(condition: object, complaint: str, *details: object) -> None:
     if not condition:
-        raise Refused(complaint)
+        raise Refused(complaint.format(*details))
 
 
 def require_same_dtype(first: Layout, *others: Layout | None) -> None:
@@ -50,14 +50,16 @@ def require_same_dtype(first: Layout, *others: Layout | None) -> None:
 
 
 def axis_of(dim: int, ndim: int) -> int:
-    rank = max(ndim, 1)
-    require(-rank <= dim < rank, f"dimension {dim} is out of range for {ndim} dimensions")
+    rank = ndim or 1
+    require(-rank <= dim < rank, "dimension {} is out of range for {} dimensions", dim, ndim)
     return dim % rank
 
 
 def per_axis(values: Sequence[int], count: int) -> Sequence[int]:
-    require(len(values) in (1, count), f"expected 1 or {count} values, got {len(values)}")
-    return [values[0]] * count if len(values) == 1 else values
+    if len(values) == count:
+        return values
+    require(len(values) == 1, "expected 1 or {} values, got {}", count, len(values))
+    return [values[0]] * count
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
@@ -68,7 +70,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
             pairs = list(
                 zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(result)) + result)
             )
-            require(all(a == b or 1 in (a, b) for a, b in pairs), f"{result} and {shape} differ")
+            require(all(a == b or 1 in (a, b) for a, b in pairs), "{} and {} differ", result, shape)
             result = tuple([b if a == 1 else a for a, b in pairs])
     return result
 
@@ -90,18 +92,21 @@ def _channels_last_order(ndim: int) -> list[int]:
 
 def is_channels_last(x: Layout) -> bool:
     """Whether kernels take the tensor for channels-last. Doubtful cases count as contiguous."""
-    if x.ndim not in (4, 5) or x.stride[1] == 0:
+    shape, stride = x.shape, x.stride
+    if len(shape) not in (4, 5) or not 0 < stride[1] <= stride[-1]:
         return False
-    least = x.stride[1]
-    for axis in _channels_last_order(x.ndim):
-        if x.shape[axis] == 0 or x.stride[axis] < least or (axis == 0 and least == x.stride[1]):
+    least = stride[1]
+    for axis in _channels_last_order(len(shape)):
+        if shape[axis] == 0 or stride[axis] < least or (axis == 0 and least == stride[1]):
             return False
-        least = x.stride[axis] * x.shape[axis]
+        least = stride[axis] * shape[axis]
     return True
 
 
 def is_packed_as(x: Layout, other: Layout) -> bool:
-    return all(a == b or size == 1 for a, b, size in zip(x.stride, other.stride, x.shape))
+    return x.stride == other.stride or all(
+        a == b or size == 1 for a, b, size in zip(x.stride, other.stride, x.shape)
+    )
 
 
 def image_like(x: Layout, shape: Sequence[int], channels_last: bool | None = None) -> Layout:

@@ -37,7 +37,7 @@ def new(size: Shape, **options: Any) -> Layout | None:
         torch.contiguous_format,
     ):
         return None
-    require(min(size, default=0) >= 0, f"cannot make a tensor of size {list(size)}")
+    require(min(size, default=0) >= 0, "cannot make a tensor of size {}", list(size))
     dtype = options.get("dtype") or torch.get_default_dtype()
     return Layout(size, contiguous_strides(size), dtype, options.get("device") or CPU)
 
@@ -71,7 +71,9 @@ def arange(*bounds: Any, **options: Any) -> Layout | None:
     start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if any(type(bound) is not int for bound in bounds) or options.get("dtype") is torch.bool:
         return None
-    require(step and (stop - start) * step >= 0, f"cannot count from {start} to {stop} by {step}")
+    require(
+        step and (stop - start) * step >= 0, "cannot count from {} to {} by {}", start, stop, step
+    )
     count = math.ceil((stop - start) / step)
     return new((count,), **_with_defaults(options, torch.int64, CPU))
 
@@ -87,7 +89,7 @@ def like(x: Layout, *value: Any, **options: Any) -> Layout | None:
         strides = contiguous_strides(x.shape)
     else:
         rank = 4 if memory_format == torch.channels_last else 5
-        require(x.ndim == rank, f"{memory_format} needs {rank} dimensions")
+        require(x.ndim == rank, "{} needs {} dimensions", memory_format, rank)
         strides = image_like(x, x.shape, channels_last=True).stride
     dtype, device = options.get("dtype") or x.dtype, options.get("device") or x.device
     return Layout(x.shape, strides, dtype, device)
@@ -107,7 +109,9 @@ def randomize(x: Layout, *settings: Any, generator: Any = None) -> Layout | None
 def copy_into(x: Layout, source: Any, non_blocking: bool = False) -> Layout | None:
     if type(source) is not Layout or 0 in x.stride:
         return None
-    require(broadcast([x.shape, source.shape]) == x.shape, f"{source.shape} does not fit {x.shape}")
+    require(
+        broadcast([x.shape, source.shape]) == x.shape, "{} does not fit {}", source.shape, x.shape
+    )
     return x
 
 
@@ -115,9 +119,9 @@ def copy_into(x: Layout, source: Any, non_blocking: bool = False) -> Layout | No
 def masked_fill(x: Layout, mask: Layout, value: Any) -> Layout | None:
     if x.dtype not in FLOATS or (type(value) is Layout and value.shape):
         return None
-    require(mask.dtype is torch.bool, f"the mask must be boolean, not {mask.dtype}")
+    require(mask.dtype is torch.bool, "the mask must be boolean, not {}", mask.dtype)
     if type(value) is not Layout and math.isfinite(value):
-        require(abs(value) <= torch.finfo(x.dtype).max, f"{value} overflows {x.dtype}")
+        require(abs(value) <= torch.finfo(x.dtype).max, "{} overflows {}", value, x.dtype)
     return x.fresh(broadcast([x.shape, mask.shape]))
 
 
@@ -130,13 +134,14 @@ def cat(tensors: tuple[Layout, ...], dim: int = 0) -> Layout | None:
     require(first.shape, "cannot concatenate tensors without dimensions")
     axis = axis_of(dim, first.ndim)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
-    for x in parts:
-        fits = x.ndim == first.ndim and x.shape[:axis] == before and x.shape[axis + 1 :] == after
-        require(fits, f"cannot concatenate {first.shape} and {x.shape} along dimension {dim}")
+    for other in {x.shape for x in parts}:
+        fits = len(other) == first.ndim and other[:axis] == before and other[axis + 1 :] == after
+        require(fits, "cannot concatenate {} and {} along dimension {}", first.shape, other, dim)
     for x in tensors:
         dtype = dtype if x.dtype is dtype else torch.promote_types(dtype, x.dtype)
     shape = (*before, sum([x.shape[axis] for x in parts]), *after)
-    return image_like(first, shape, all(map(is_channels_last, tensors)))._replace(dtype=dtype)
+    joined = image_like(first, shape, all(map(is_channels_last, tensors)))
+    return joined if joined.dtype is dtype else joined._replace(dtype=dtype)
 
 
 @rule("stack")
@@ -170,7 +175,7 @@ def roll(x: Layout, shifts: Shape, dims: Shape = ()) -> Layout | None:
 
 @rule("embedding")
 def embedding(table: Layout, indices: Layout, *settings: Any) -> Layout:
-    require(indices.dtype in _INDEX_DTYPES, f"indices must be long or int, not {indices.dtype}")
+    require(indices.dtype in _INDEX_DTYPES, "indices must be long or int, not {}", indices.dtype)
     require(table.ndim == 2, "an embedding table must have 2 dimensions")
     return table.fresh((*indices.shape, table.shape[1]))
 
@@ -181,7 +186,7 @@ def index(x: Layout, indices: tuple[Layout | None, ...]) -> Layout | None:
     if any(item.dtype in (torch.bool, torch.uint8) for item in given):
         raise NeedsValues
     require(all(item.dtype in _INDEX_DTYPES for item in given), "indices must be long or int")
-    require(len(indices) <= x.ndim, f"too many indices for {x.ndim} dimensions")
+    require(len(indices) <= x.ndim, "too many indices for {} dimensions", x.ndim)
     plain = all(item.stride == contiguous_strides(item.shape) for item in (x, *given))
     if len(given) < len(indices) or not plain or not x.numel():
         return None
@@ -205,6 +210,6 @@ def reduce(
 def softmax(x: Layout, dim: int, widen: Any = None) -> Layout | None:
     if widen or not x.numel():
         return None
-    require(x.dtype in FLOATS, f"softmax needs floats, not {x.dtype}")
+    require(x.dtype in FLOATS, "softmax needs floats, not {}", x.dtype)
     axis_of(dim, x.ndim)
     return x.fresh(x.shape)
