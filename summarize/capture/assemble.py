@@ -5,12 +5,13 @@ from __future__ import annotations
 from summarize.capture.inventory import Inventory
 from summarize.capture.recorder import Recorder, tensor_info
 from summarize.capture.tracks import Step
-from summarize.graph import Call, Node, UniqueNames, join_path
+from summarize.graph import Call, Node, UniqueNames, join_path, quick_maker
 
 # They only rearrange, but a reader looks for them.
 _LANDMARKS = {"flatten", "detach"}
 _CACHES = (".cache", ".past_key_values")
 _NOT_SIGNALS = {"bool", "int32", "int64"}
+_node, _call = quick_maker(Node), quick_maker(Call)
 
 
 def assemble(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...], tuple[Node, ...]]:
@@ -25,39 +26,41 @@ def assemble(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...]
         path = paths[step.call]
         is_layer = step.kind == "layer"
         step.name = names.take(path if is_layer else step.name or join_path(path, step.type))
-        merged = dict.fromkeys([source.merged_into or source for source in step.sources])
-        sources = [source for source in merged if source in done]
+        sources = {}
+        for source in step.sources:
+            source = source.merged_into or source
+            if source in done:
+                sources[source] = source.name
         done.add(step)
         if _carries_signal(step, not signals.isdisjoint(sources)):
             signals.add(step)
-        works = (step.computes or step.type in _LANDMARKS) and not _joins_nothing(step)
-        is_chore = step.kind == "op" and not (
-            step.macs or step.uncounted or step.landmark or (works and step in signals)
-        )
-        is_chore |= step.kind == "output" and step.name.endswith(_CACHES)
-        weights = [] if is_layer else [inventory.weight_names.get(use) for use in step.weights]
+        weights: tuple[str, ...] = ()
+        if step.weights and not is_layer:
+            weights = tuple(
+                dict.fromkeys(filter(None, map(inventory.weight_names.get, step.weights)))
+            )
         nodes.append(
-            Node(
+            _node(
                 step.name,
                 step.kind,
                 types[path] if is_layer else step.type,
                 path,
-                tuple([source.name for source in sources]),
+                tuple(sources.values()),
                 step.inputs if step.kind != "op" else tuple(map(tensor_info, step.operands)),
                 step.outputs,
                 step.macs,
                 step.activation_bytes,
                 step.call,
                 step.settings,
-                tuple(filter(None, dict.fromkeys(weights))),
+                weights,
                 step.uncounted,
-                is_chore,
+                not is_layer and _is_chore(step, step in signals),
                 step.remark,
                 step.location,
             )
         )
     calls = [
-        Call(
+        _call(
             paths[frame.index],
             frame.parent.index if frame.parent else None,
             frame.start if frame.parent else 0,
@@ -70,10 +73,19 @@ def assemble(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...]
     return tuple(calls), tuple(nodes)
 
 
+def _is_chore(step: Step, carries_signal: bool) -> bool:
+    if step.kind != "op":
+        return step.kind == "output" and step.name.endswith(_CACHES)
+    if step.macs or step.uncounted or step.landmark:
+        return False
+    works = carries_signal and (step.computes or step.type in _LANDMARKS)
+    return not works or (step.type == "cat" and _joins_nothing(step))
+
+
 def _joins_nothing(step: Step) -> bool:
     """A `cat` onto an empty cache is only a copy."""
     shapes = [operand.shape for operand in step.operands if operand.numel()]
-    return step.type == "cat" and shapes == [step.outputs[0].shape] if step.outputs else False
+    return bool(step.outputs) and shapes == [step.outputs[0].shape]
 
 
 def _carries_signal(step: Step, fed_by_signal: bool) -> bool:

@@ -68,7 +68,7 @@ def twin_under(tracer: HookTracer, model: nn.Module) -> Iterator[tuple[Twin, nn.
 def set_mode(recorder: Recorder, model: nn.Module, mode: str) -> None:
     # An override of `train` may touch weights, and an exported model refuses it.
     if mode != "same":
-        with recorder.aside(), suppress(NotImplementedError):
+        with recorder.engine.aside(), suppress(NotImplementedError):
             model.train(mode == "train")
 
 

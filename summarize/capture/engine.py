@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from summarize.capture.randomness import PrivateRandom
 from summarize.capture.tracks import Ledger, Step, Storage, Track, WeakRegistry, WeightUse
 
 MAX_OPERATORS = 1_000_000
+_SCALARS = frozenset({int, bool, float, type(None)})
 
 
 class Engine(private.DispatchMode):
@@ -37,7 +39,7 @@ class Engine(private.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         step, op = self.step, describe(func)
-        if op.namespace in ("profiler", "prim") or op.name.startswith("sym_"):
+        if op.is_query:
             return func(*args, **(kwargs or {}))
         if step is None:
             assert self.open_step is not None
@@ -50,8 +52,9 @@ class Engine(private.DispatchMode):
         return self.perform(op, args, kwargs or {}, step)
 
     def perform(self, op: Op, args: Any, kwargs: dict[str, Any], step: Step) -> Any:
-        self.ledger.clock += 1
-        if self.ledger.clock > self.max_operators:
+        ledger = self.ledger
+        ledger.clock += 1
+        if ledger.clock > self.max_operators:
             raise TooLong(f"it ran more than {MAX_OPERATORS:,} operators")
         tracks: list[Track] = []
         frozen = self._freeze(args, tracks)
@@ -59,8 +62,7 @@ class Engine(private.DispatchMode):
         if op.depends_on_values:
             self.value_reads += 1
         if not op.reads_only_shape:
-            for track in tracks:
-                step.read(track)
+            step.read(tracks)
         result, macs = self.apply(op, (args, kwargs), (frozen, named), tracks, step)
         if macs is None:
             name = op.name if op.namespace == "aten" else f"{op.namespace}::{op.name}"
@@ -85,18 +87,24 @@ class Engine(private.DispatchMode):
         """An input of which only the size is given."""
         raise NotImplementedError
 
-    def shortcut(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Call a torch function, by a quicker way if there is one."""
         return func(*args, **kwargs)
 
     def alias(self, tensor: Tensor) -> Tensor:
         """Another tensor object for the same elements, made without a trace."""
+        with self.aside():
+            view: Tensor = torch.ops.aten.alias.default(tensor)
+        return view
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Keep what runs here out of the record."""
         outer, self.step = self.step, Step("op", "", 0, 0)
         try:
-            view: Tensor = torch.ops.aten.alias.default(tensor)
+            yield
         finally:
             self.step = outer
-        return view
 
     def track(self, tensor: Tensor) -> Track:
         track = self._tracks.get(tensor)
@@ -129,16 +137,15 @@ class Engine(private.DispatchMode):
         frozen = []
         for value in values:
             kind = type(value)
-            if kind is int or kind is bool or kind is float or value is None:
-                frozen.append(value)
+            if kind in _SCALARS:
+                pass
             elif kind is list or kind is tuple:
-                frozen.append(self._freeze(value, tracks))
-            elif isinstance(value, Tensor):
+                value = self._freeze(value, tracks)
+            elif kind is Ghost or isinstance(value, Tensor):
                 track = self.track(value)
                 tracks.append(track)
-                frozen.append(track.layout)
-            else:
-                frozen.append(value)
+                value = track.layout
+            frozen.append(value)
         return tuple(frozen)
 
 

@@ -10,14 +10,15 @@ from torch import Tensor, UntypedStorage
 from summarize.capture import private
 from summarize.capture.engine import Engine
 from summarize.capture.ghost import Ghost, make_ghost
-from summarize.capture.layout import CPU, META, Layout, is_ordinary, is_parameter, layout_of
+from summarize.capture.layout import CPU, META, Layout, is_ordinary, is_parameter
 from summarize.capture.lookups import LOOKUPS, index_out_of_range
 from summarize.capture.macs import count_macs
 from summarize.capture.obstacles import NeedsRealRun, Obstacle
 from summarize.capture.ops import Op, flatten, map_layouts
 from summarize.capture.recipes import MADE_UP, MISSING, WEIGHTS, Content, Evaluator, Recipe
+from summarize.capture.recurrent import RECURRENT, unrolled_bytes
 from summarize.capture.shapes import NeedsValues, infer, layouts_of_result
-from summarize.capture.shortcuts import call_with_real_sizes, unrolled_bytes, whole_operator
+from summarize.capture.shortcuts import whole_operator, with_real_sizes
 from summarize.capture.tracks import Step, Storage, Track, WeightUse
 
 # The size of their results depends on the values of their integer and boolean operands alone.
@@ -42,6 +43,7 @@ class GhostEngine(Engine):
         self._on_cpu = on_cpu
         self._outside_gradients: dict[Tensor, Tensor | None] = {}
         self._plans: dict[Any, Plan] = {}
+        self._layouts: dict[Any, tuple[Layout, int]] = {}
         self._borrowed: dict[int, tuple[Storage, UntypedStorage]] = {}
 
     def close(self) -> None:
@@ -72,21 +74,33 @@ class GhostEngine(Engine):
     def stand_in_for(self, tensor: Tensor) -> Tensor:
         if not is_ordinary(tensor):
             return tensor  # no operator accepts it here, so none can change it
-        layout, memory = layout_of(tensor, self.place(tensor.device)), tensor.untyped_storage()
-        known = self._borrowed.get(id(memory))
-        if known is None:
-            storage = Storage(self.ledger, 0, _content_of(tensor, memory))
-            known = self._borrowed[id(memory)] = storage, memory
-        # A batch that was sliced from a data set is not charged for all of it.
-        known[0].grow(
-            min(layout.numel() * layout.dtype.itemsize, memory.nbytes() - known[0].nbytes)
+        layout, nbytes = self._placed(
+            tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.storage_offset()
         )
-        ghost = make_ghost(Track(layout, known[0]), self.evaluator, tensor.requires_grad)
+        memory = tensor.untyped_storage()
+        # A batch that was sliced from a data set is not charged for all of it.
+        if known := self._borrowed.get(id(memory)):
+            storage = known[0]
+            storage.grow(min(nbytes, memory.nbytes() - storage.nbytes))
+        else:
+            content = _content_of(tensor, memory)
+            storage = Storage(self.ledger, min(nbytes, memory.nbytes()), content)
+            self._borrowed[id(memory)] = storage, memory
+        ghost = make_ghost(Track(layout, storage), self.evaluator, tensor.requires_grad)
         if vars(tensor):
             vars(ghost).update({**vars(tensor), **vars(ghost)})
         if is_parameter(tensor):
             self.make_weight(ghost)
         return ghost
+
+    def _placed(self, *facts: Any) -> tuple[Layout, int]:
+        """A layout and its bytes. Weights that are alike share one, which is quick to compare."""
+        known = self._layouts.get(facts)
+        if known is None:
+            shape, stride, dtype, device, offset = facts
+            layout = Layout(tuple(shape), stride, dtype, self.place(device), offset)
+            known = self._layouts[facts] = layout, layout.numel() * dtype.itemsize
+        return known
 
     def make_weight(self, ghost: Ghost) -> None:
         private.mark_as_parameter(ghost)
@@ -100,13 +114,14 @@ class GhostEngine(Engine):
         storage = Storage(self.ledger, layout.storage_bytes(), content)
         return make_ghost(Track(layout, storage), self.evaluator)
 
-    def shortcut(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
         whole = whole_operator(func, args, kwargs)
         if whole is None or self.step is None:
-            return call_with_real_sizes(func, args, kwargs)
-        if temporaries := unrolled_bytes(*whole):
-            Storage(self.ledger, temporaries)  # gone at once, but it counts for the peak
-        return self.perform(*whole, {}, self.step)
+            func, args = with_real_sizes(func, args)
+            return func(*args, **kwargs)
+        if func in RECURRENT:
+            Storage(self.ledger, unrolled_bytes(*whole))  # gone at once, but it counts for the peak
+        return self.perform(whole[0], whole[1], {}, self.step)
 
     def alias(self, tensor: Tensor) -> Tensor:
         if type(tensor) is not Ghost:
@@ -117,10 +132,10 @@ class GhostEngine(Engine):
         self, op: Op, given: Any, frozen: Any, tracks: list[Track], step: Step
     ) -> tuple[Any, int | None]:
         args, kwargs = frozen
-        if kwargs.get("device") is not None:
+        if kwargs and kwargs.get("device") is not None:
             kwargs["device"] = self.place(kwargs["device"])
         contents = [track.storage.content for track in tracks]
-        if None in contents:
+        if not all(contents):
             raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
         # 1, 1.0 and True are equal as keys, but promote differently.
         key = (op, args, tuple(map(type, args)), *kwargs.items())
@@ -168,15 +183,22 @@ class GhostEngine(Engine):
             for content in contents:
                 depends |= content.depends
         recipe = Recipe(op, frozen[0], frozen[1], contents, plan.fresh, plan.macs)
+        if type(plan.result) is Layout and not op.writes:
+            storage = Storage(self.ledger, plan.sizes[0], Content(depends, recipe))
+            return make_ghost(Track(plan.result, storage, step), self.evaluator)
         ghosts = []
         for index, layout in enumerate(plan.fresh):
             storage = Storage(self.ledger, plan.sizes[index], Content(depends, recipe, index))
             ghosts.append(make_ghost(Track(layout, storage, step), self.evaluator))
         if not op.writes:
-            if type(plan.result) is Layout:
-                return ghosts[0]
             made = iter(ghosts)
             return map_layouts(plan.result, lambda _: next(made))
+        if op.changes_only_values:  # as `relu_` and `add_` do
+            target = given[0][0]
+            track = self.track(target)
+            track.storage.content = Content(depends, recipe)
+            track.record_write(step)
+            return target
         results = [plan.result] if len(op.returns) == 1 else list(plan.result or ())
         made = iter(ghosts)
         for index, position in enumerate(op.returns):
@@ -249,7 +271,7 @@ class GhostEngine(Engine):
 
 def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:
     if not tensor.is_meta:
-        return Content(0, data=memory)
+        return Content(0, None, 0, memory)
     return Content(
         MISSING, filler=Layout((memory.nbytes() // tensor.element_size(),), (1,), tensor.dtype, CPU)
     )

@@ -13,7 +13,6 @@ from torch.overrides import TorchFunctionMode
 
 from summarize.capture import private
 from summarize.capture.recorder import Frame, Recorder, tensor_info
-from summarize.capture.shortcuts import is_intercepted
 from summarize.capture.spelling import function_name
 from summarize.capture.tracks import Step
 from summarize.capture.walk import Carrier
@@ -61,17 +60,19 @@ class HookTracer(TorchFunctionMode):
         kwargs = kwargs or {}
         for kind in types:
             if issubclass(kind, Carrier):
-                return NotImplemented  # fx hands it back to us with values for the proxies
+                return self.call_with_carriers(func, args, kwargs)
         if func in QUERIES:
             return func(*args, **kwargs)
-        shortcut = self.engine.shortcut if is_intercepted(func) else None
         try:
             if self.engine.step is None:
-                return self.recorder.op(func, args, kwargs, shortcut)
-            return shortcut(func, args, kwargs) if shortcut else func(*args, **kwargs)
+                return self.recorder.op(func, args, kwargs)
+            return self.engine.call(func, args, kwargs)
         except Exception as error:
             self._note_mishap(error, function_name(func), args, kwargs)
             raise
+
+    def call_with_carriers(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return NotImplemented  # they hand it back to us with their values
 
     def run(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         return model(*args, **kwargs)
@@ -80,7 +81,7 @@ class HookTracer(TorchFunctionMode):
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
         if threading.get_ident() != self.thread:
-            self.recorder.steps[-1].uncounted += ("work in other threads",)
+            self.recorder.miss("work in other threads")
             return call(*args, **kwargs)
         if self.engine.step is not None:
             return call(*args, **kwargs)
@@ -108,6 +109,8 @@ class HookTracer(TorchFunctionMode):
     def close(self) -> None:
         """Break the reference cycles, so that all is freed at once and without the collector."""
         self.engine.close()
+        for step in self.recorder.steps:
+            step.sources.clear()
         vars(self).clear()
 
     def _note_mishap(self, error: Exception, function: str, args: Any, kwargs: Any) -> None:

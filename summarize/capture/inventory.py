@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.nn.parameter import is_lazy
 
 from summarize.capture import private
@@ -15,7 +16,9 @@ from summarize.capture.layout import dtype_name
 from summarize.capture.recorder import Frame
 from summarize.capture.tracks import WeightUse
 from summarize.capture.walk import parts_of
-from summarize.graph import Module, UniqueNames, Weight, join_path
+from summarize.graph import Module, UniqueNames, Weight, join_path, quick_maker
+
+_module, _weight = quick_maker(Module), quick_maker(Weight)
 
 
 class Inventory:
@@ -50,10 +53,10 @@ class Inventory:
         weights = self._weights(module, path) if registered else ()
         buffers = self._buffer_bytes(module) if registered else 0
         training = module.training if registered else None  # `train` does not reach the others
-        scripted = isinstance(module, torch.jit.ScriptModule)
+        scripted = issubclass(type(module), ScriptModule)
         settings = "" if scripted else _settings(module)
         self.modules.append(
-            Module(path, kind, settings, training, weights, buffers, None, scripted)
+            _module(path, kind, settings, training, weights, buffers, None, scripted)
         )
         for name, child in private.children_of(module):
             if child is not None:
@@ -81,11 +84,13 @@ class Inventory:
     def _weights(self, module: nn.Module, path: str) -> tuple[Weight, ...]:
         weights = []
         for name, tensor in private.own_parameters(module):
+            if tensor is None:
+                continue
             if is_lazy(tensor):
                 self.lazy.append(path)
-            elif tensor is not None:
+            else:
                 weights.append(self._weight(tensor, join_path(path, name)))
-        has_packed = torch.ScriptObject in set(map(type, vars(module).values()))
+        has_packed = torch.ScriptObject in map(type, vars(module).values())
         for name, value in vars(module).items() if has_packed else ():
             if type(value) is torch.ScriptObject:
                 for index, tensor in enumerate(private.unpack_weights(value)):
@@ -99,31 +104,25 @@ class Inventory:
         if track.weight is not None:
             self.weight_names.setdefault(track.weight, first)
         layout, count = track.layout, track.layout.numel()
-        weight = Weight(
+        weight = _weight(
             name,
             layout.shape,
             dtype_name(layout.dtype),
             count,
             count * layout.dtype.itemsize,
             tensor.requires_grad,
-            shared_with=None if first is name else first,
-            used=track.weight is not None and track.weight.used,
+            None if first is name else first,
+            track.weight is not None and track.weight.used,
         )
         return self._annotate(tensor, weight) if self._annotate else weight
 
     def _buffer_bytes(self, module: nn.Module) -> int:
-        buffers = private.own_buffers(self._originals.get(id(module), module))
-        if not buffers:
-            return 0
-        if any(is_lazy(tensor) for _, tensor in buffers):
-            buffers = private.own_buffers(module)
         total = 0
-        for _, tensor in buffers:
-            if (
-                tensor is not None
-                and not is_lazy(tensor)
-                and id(tensor) not in self._counted_buffers
-            ):
+        for name, tensor in private.own_buffers(self._originals.get(id(module), module)):
+            if is_lazy(tensor):  # the twin's has a size by now, if it ran
+                tensor = getattr(module, name)
+                tensor = None if is_lazy(tensor) else tensor
+            if tensor is not None and id(tensor) not in self._counted_buffers:
                 self._counted_buffers.add(id(tensor))
                 total += tensor.numel() * tensor.itemsize
         return total

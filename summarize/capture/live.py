@@ -152,7 +152,7 @@ class LiveTracer(HookTracer):
         steps = self.recorder.steps
         if name and not (steps and steps[-1].type == name):
             self._add_whole(self.recorder.new_step("op", name), self._observer.backward_steps[-1:])
-        with self.recorder.aside():
+        with self.engine.aside():
             return func(*args, **kwargs)
 
     def _add_whole(self, step: Step, sources: list[Step]) -> None:

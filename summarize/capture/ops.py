@@ -27,9 +27,11 @@ class Op:
     writes: tuple[int, ...]
     returns: tuple[int | None, ...]
     tags: frozenset[str]
+    is_query: bool
     is_view: bool
     is_composite: bool
     reads_only_shape: bool
+    changes_only_values: bool
     computes: bool
     is_random: bool
     depends_on_values: bool
@@ -69,9 +71,11 @@ def describe(func: private.Operator) -> Op:
         writes=tuple(written),
         returns=returns,
         tags=tags,
+        is_query=namespace in ("profiler", "prim") or name.startswith("sym_"),
         is_view=is_view,
         is_composite=bool(schema) and private.is_composite(func),
         reads_only_shape=namespace == "aten" and (name.endswith("_like") or name[:4] == "new_"),
+        changes_only_values="pointwise" in tags and tuple(written) == returns == (0,),
         computes=not (is_view or name in _COPIES or "inplace_view" in tags),
         is_random="nondeterministic_seeded" in tags,
         # `index` has the tag for the sake of boolean masks alone.

@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from summarize.headroom import SharedSetting
@@ -95,6 +96,14 @@ def top_function_mode_lifted() -> Iterator[None]:
         _C._push_on_torch_function_stack(mode)
 
 
+def append_node(graph: fx.Graph, kind: str, target: Any, args: Any, kwargs: Any) -> fx.Node:
+    """`create_node`, without its slow searches for a free name and for symbolic sizes."""
+    node = fx.Node(graph, f"step_{graph._len}", kind, target, args, kwargs)
+    graph._insert(node)
+    graph._len += 1
+    return node
+
+
 def schema_of(operator: Operator) -> Any:
     """None for a higher-order operator such as `torch.cond`."""
     return getattr(operator, "_schema", None)
@@ -173,6 +182,10 @@ def has_global_hooks() -> bool:
     return bool(
         nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
     )
+
+
+def in_forward_mode_ad() -> bool:
+    return forward_ad._current_level >= 0
 
 
 def version_of(tensor: Tensor) -> int:

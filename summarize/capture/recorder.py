@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
@@ -59,12 +57,15 @@ def tensor_info(layout: Layout) -> TensorInfo:
 
 def is_builtin_layer(module: nn.Module) -> bool:
     """Whether we know beforehand that the module calls no other."""
-    kind = type(module)
+    kind: type = type(module)
+    return _is_builtin_layer(kind, bool(private.children_of(module)))
+
+
+@lru_cache(maxsize=1024)
+def _is_builtin_layer(kind: type, has_children: bool) -> bool:
     if kind is nn.MultiheadAttention or issubclass(kind, ScriptModule):
         return True
-    return kind.__module__.startswith(("torch.nn.", "torch.ao.")) and not private.children_of(
-        module
-    )
+    return kind.__module__.startswith(("torch.nn.", "torch.ao.")) and not has_children
 
 
 class Recorder:
@@ -79,15 +80,6 @@ class Recorder:
         self.max_steps: float = MAX_STEPS_PER_CALL
         self._aliases = aliases
         engine.open_step = self.op
-
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Keep what runs here out of the record."""
-        outer, self.engine.step = self.engine.step, Step("op", "", 0, 0)
-        try:
-            yield
-        finally:
-            self.engine.step = outer
 
     def add_inputs(self, arguments: dict[str, Any]) -> None:
         for argument, value in arguments.items():
@@ -107,8 +99,7 @@ class Recorder:
             if tensors := tensors_in(value):
                 step = self.new_step("output", "output")
                 step.name = name
-                for tensor in tensors:
-                    step.read(self.engine.track(tensor))
+                step.read(map(self.engine.track, tensors))
                 step.inputs = step.outputs = self._describe(tensors, None)
                 self.steps.append(step)
 
@@ -151,14 +142,14 @@ class Recorder:
         frame.stop = len(self.steps)
         self.frame, self.engine.step = frame.parent, None
 
-    def op(self, func: Any, args: Any, kwargs: Any, run: Callable[..., Any] | None = None) -> Any:
+    def op(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Call a torch function between layers, and record it if it gives or changes a tensor."""
         engine = self.engine
         if self.frame:
             self._count_step(self.frame)
         step = engine.step = self.new_step("op", function_name(func))
         try:
-            result = run(func, args, kwargs) if run else func(*args, **kwargs)
+            result = engine.call(func, args, kwargs)
             if step.type == "setitem":
                 engine.track(args[0]).claim(step)
                 tensors = [args[0]]
@@ -171,6 +162,14 @@ class Recorder:
             return result
         finally:
             engine.step = None
+
+    def miss(self, what: str) -> None:
+        """Note that the current call did something which we could not see or count."""
+        step = self.engine.step
+        if step is None:
+            step = self.new_step("op", what)
+            self.steps.append(step)
+        step.uncounted = tuple(dict.fromkeys((*step.uncounted, what)))
 
     def new_step(self, kind: Kind, type_name: str) -> Step:
         step = Step(
@@ -191,7 +190,7 @@ class Recorder:
             track = engine.track(tensor)
             storage, producer = track.storage, track.producer
             if producer is not step and not (producer and producer.merged_into is step):
-                step.read(track)
+                step.read([track])
                 if tensor is result:
                     result = self._passed_through(tensor, track, step)
             elif storage.born > step.started and storage not in counted:
@@ -227,8 +226,9 @@ class Recorder:
             layer.sources.update(step.sources)
             layer.weights += step.weights
             layer.macs += step.macs
-            layer.uncounted += tuple(name for name in step.uncounted if name not in layer.uncounted)
             layer.random |= step.random
+            if step.uncounted:
+                layer.uncounted = tuple(dict.fromkeys(layer.uncounted + step.uncounted))
         layer.settings = " ".join(
             [f"{step.type}({step.settings})" for step in inner if step.computes]
         )

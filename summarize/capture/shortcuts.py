@@ -1,6 +1,7 @@
 """Torch functions that the shape-only engine takes over before torch dispatches them.
 
-Without gradients or autocast, the commonest ones need nothing that the dispatcher would add.
+Without gradients or autocast, the commonest ones need nothing that the dispatcher would add. Each
+entry of `_WHOLE` names the one operator that the call comes to, or returns None to leave it alone.
 """
 
 from __future__ import annotations
@@ -11,152 +12,157 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from summarize.capture import private
 from summarize.capture.ghost import Ghost
-from summarize.capture.layout import contiguous_strides
+from summarize.capture.layout import Shape, contiguous_strides
 from summarize.capture.ops import Op, describe
+from summarize.capture.recurrent import RECURRENT, pad_packed, whole_sequence
 
 aten = torch.ops.aten
 Whole = tuple[Op, Any]
+Shortcut = Callable[..., Whole | None]
 _FLEX_ATTENTION = "FlexAttentionHOP"
 
-# Torch would unroll these, one time step after another.
-_RECURRENT = {
-    torch.lstm: aten.lstm,
-    torch.gru: aten.gru,
-    torch.rnn_tanh: aten.rnn_tanh,
-    torch.rnn_relu: aten.rnn_relu,
-}
 # Their C++ reads these arguments' memory directly, so no dispatch mode can answer for it.
 _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
-    **dict.fromkeys(_RECURRENT, (1,)),
+    **dict.fromkeys(RECURRENT, (1,)),
     torch.tensor_split: (1,),
     Tensor.tensor_split: (1,),
     torch.ctc_loss: (2, 3),
-    torch.nn.functional.ctc_loss: (2, 3),
+    functional.ctc_loss: (2, 3),
 }
-
-
-def is_intercepted(func: Any) -> bool:
-    return (
-        func in _WHOLE
-        or func in _READS_SIZES_AT
-        or func is private.pad_packed_sequence
-        or type(func).__name__ == _FLEX_ATTENTION
-    )
 
 
 def whole_operator(func: Any, args: Any, kwargs: Any) -> Whole | None:
     """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""
-    if torch.is_grad_enabled() or private.any_autocast_enabled():
+    shortcut = _WHOLE.get(func)
+    if shortcut is None and type(func).__name__ != _FLEX_ATTENTION:
         return None
-    if type(func).__name__ == _FLEX_ATTENTION:
-        return describe(func), args[:3]
-    return _WHOLE[func](*args, **kwargs) if func in _WHOLE else None
+    if torch.is_grad_enabled() or private.any_autocast_enabled() or private.in_forward_mode_ad():
+        return None
+    return shortcut(args, kwargs) if shortcut else (describe(func), args[:3])
 
 
-def _linear(*args: Any, **kwargs: Any) -> Whole | None:
+def with_real_sizes(func: Any, args: Any) -> tuple[Any, Any]:
+    """The function and arguments to call, where torch would look past a shape-only tensor."""
+    if func is private.pad_packed_sequence:
+        return pad_packed, args
+    if positions := _READS_SIZES_AT.get(func):
+        args = [
+            value.real_value()
+            if at in positions and type(value) is Ghost and not value.is_floating_point()
+            else value
+            for at, value in enumerate(args)
+        ]
+    return func, args
+
+
+def _as_given(operator: private.Operator, *signatures: tuple[type, ...]) -> Shortcut:
+    """For a function that only hands its arguments on, when they are of one of these types."""
+    op = describe(operator)
+
+    def shortcut(args: Any, kwargs: Any) -> Whole | None:
+        if kwargs or tuple(map(type, args)) not in signatures:
+            return None
+        # Even without gradients, a view takes `requires_grad` from its base.
+        return None if op.is_view and args[0].requires_grad else (op, args)
+
+    return shortcut
+
+
+def _with_sizes(operator: private.Operator, *, if_contiguous: bool = False) -> Shortcut:
+    """For a view that takes `(2, 3)` or `2, 3`."""
+    op = describe(operator)
+
+    def shortcut(args: Any, kwargs: Any) -> Whole | None:
+        if kwargs or len(args) < 2 or type(args[0]) is not Ghost or args[0].requires_grad:
+            return None
+        sizes = args[1] if len(args) == 2 and type(args[1]) in (tuple, torch.Size) else args[1:]
+        if set(map(type, sizes)) != {int} or (if_contiguous and not _is_contiguous(args[0])):
+            return None
+        return op, (args[0], tuple(sizes))
+
+    return shortcut
+
+
+def _activation(operator: private.Operator, in_place: private.Operator) -> Shortcut:
+    return lambda args, kwargs: (
+        describe(in_place if kwargs.get("inplace") else operator),
+        args[:1],
+    )
+
+
+def _is_contiguous(x: Ghost) -> bool:
+    shape: Shape = x.track.layout.shape
+    return x.track.layout.stride == contiguous_strides(shape)
+
+
+def _cat(args: Any, kwargs: Any) -> Whole | None:
+    rest = [*args[1:], *kwargs.values()]
+    if not args or type(args[0]) not in (tuple, list) or set(map(type, args[0])) != {Ghost}:
+        return None
+    if kwargs.keys() - {"dim"} or list(map(type, rest)) not in ([], [int]):
+        return None
+    return describe(aten.cat.default), (args[0], *rest)
+
+
+def _linear(args: Any, kwargs: Any) -> Whole | None:
     """Torch makes four operators of it. On other input it also copies, which the peak needs."""
     if kwargs or type(args[0]) is not Ghost or type(args[1]) is not Ghost:
         return None
-    x, weight = args[0].track.layout, args[1].track.layout
-    usual = weight.ndim == 2 and x.shape and x.stride == contiguous_strides(x.shape)
+    usual = args[1].dim() == 2 and args[0].dim() and _is_contiguous(args[0])
     return (describe(aten.linear.default), args) if usual else None
 
 
-def _batch_norm(x: Any, mean: Any, variance: Any, *rest: Any, **options: Any) -> Whole | None:
-    if rest or options.get("training", False) or mean is None or variance is None or x.dim() < 2:
+def _batch_norm(args: Any, kwargs: Any) -> Whole | None:
+    x, mean, variance = args[:3]
+    if len(args) > 3 or kwargs.get("training") or mean is None or variance is None or x.dim() < 2:
         return None
-    affine = options.get("weight"), options.get("bias")
-    return describe(aten.batch_norm.default), (
-        x,
-        *affine,
-        mean,
-        variance,
-        False,
-        0.1,
-        options.get("eps", 1e-5),
-        False,
-    )
+    weight, bias, eps = kwargs.get("weight"), kwargs.get("bias"), kwargs.get("eps", 1e-5)
+    arguments = x, weight, bias, mean, variance, False, 0.1, eps, False
+    return describe(aten.batch_norm.default), arguments
 
 
-def _conv2d(*args: Any, **kwargs: Any) -> Whole | None:
-    if kwargs or len(args) != 7 or not all(type(value) is tuple for value in args[3:6]):
+def _conv2d(args: Any, kwargs: Any) -> Whole | None:
+    if kwargs or len(args) != 7 or set(map(type, args[3:6])) != {tuple}:
         return None
-    return (
-        (describe(aten.convolution.default), (*args[:6], False, (0, 0), args[6]))
-        if args[0].dim() == 4 and not args[0].dtype.is_complex
-        else None
-    )
-
-
-def _activation(name: str, x: Any, inplace: bool = False) -> Whole | None:
-    return describe(getattr(aten, name + "_" * inplace).default), (x,)
-
-
-def _recurrent(func: Any, *args: Any, **kwargs: Any) -> Whole | None:
-    if kwargs:
+    if args[0].dim() != 4 or args[0].dtype.is_complex:
         return None
-    sequence, state = args[:2]
-    if isinstance(state, Tensor) and not state.is_floating_point():
-        return describe(_RECURRENT[func].data), args
-    if func is torch.lstm and _runs_layer_by_layer(sequence, *state):
-        return None
-    return describe(_RECURRENT[func].input), args
+    return describe(aten.convolution.default), (*args[:6], False, (0, 0), args[6])
 
 
-def unrolled_bytes(op: Op, args: Any) -> int:
-    """The most that torch's loop over the time steps would hold at once, its result included."""
-    if "num_layers" not in op.arguments:
-        return 0
-    x, is_packed = args[0], op.arguments[1] == "batch_sizes"
-    state, weights, _, layers, _, _, two_way, *batch_first = args[1 + is_packed :]
-    gates, width = weights[0].shape[0], (state[0] if op.name == "lstm" else state).shape[-1]
-    # All steps' gates, their results and those joined; and what the first direction left.
-    direction = gates + 2 * width + two_way * (gates + width)
-    per_row = max(direction, 4 * width * two_way) + (layers > 1) * width * (1 + two_way)
-    if any(batch_first) and len(x) > 1:  # the transposed input is copied, and its bias added apart
-        per_row = max(per_row, gates + max(gates, x.shape[-1]) + two_way * width)
-    return int(per_row * x.numel() // max(x.shape[-1], 1) * x.element_size())
-
-
-def _runs_layer_by_layer(sequence: Tensor, hidden: Tensor, cell: Tensor) -> bool:
-    fused = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    plain = sequence.is_cpu and sequence.dtype is torch.float32 and hidden.shape == cell.shape
-    return bool(fused and plain)
-
-
-_WHOLE: dict[Any, Callable[..., Whole | None]] = {
-    torch.nn.functional.linear: _linear,
-    torch.nn.functional.conv2d: _conv2d,
-    torch.nn.functional.relu: partial(_activation, "relu"),
-    torch.nn.functional.silu: partial(_activation, "silu"),
-    torch.nn.functional.batch_norm: _batch_norm,
-    **{func: partial(_recurrent, func) for func in _RECURRENT},
+_WITH_NUMBER = (Ghost, float), (Ghost, int)
+_METHODS_AND_FUNCTIONS = {
+    **{
+        name: _as_given(getattr(aten, name).Tensor, (Ghost, Ghost), *_WITH_NUMBER)
+        for name in ("add", "sub", "mul", "div")
+    },
+    **{
+        name: _as_given(getattr(aten, name).default, (Ghost,))
+        for name in ("neg", "rsqrt", "sigmoid", "tanh")
+    },
+    "pow": _as_given(aten.pow.Tensor_Scalar, *_WITH_NUMBER),
+    "addmm": _as_given(aten.addmm.default, (Ghost, Ghost, Ghost)),
+    "transpose": _as_given(aten.transpose.int, (Ghost, int, int)),
+    "unsqueeze": _as_given(aten.unsqueeze.default, (Ghost, int)),
 }
-
-
-def call_with_real_sizes(func: Any, args: Any, kwargs: Any) -> Any:
-    if func is private.pad_packed_sequence:
-        return _pad_packed(*args, **kwargs)
-    positions = _READS_SIZES_AT.get(func, ())
-    args = [
-        value.real_value()
-        if at in positions and type(value) is Ghost and not value.is_floating_point()
-        else value
-        for at, value in enumerate(args)
-    ]
-    return func(*args, **kwargs)
-
-
-def _pad_packed(
-    data: Tensor, batch_sizes: Tensor, batch_first: bool, filler: float, total: int
-) -> tuple[Tensor, Tensor]:
-    """Torch's own writes the lengths straight to memory, which a shape-only tensor lacks."""
-    sizes = batch_sizes.tolist()
-    steps, batch = max(total, len(sizes)), sizes[0]
-    present = torch.arange(batch) < torch.tensor(sizes + [0] * (steps - len(sizes)))[:, None]
-    padded = data.new_full((steps, batch, *data.shape[1:]), filler)
-    padded[present] = data
-    return padded.transpose(0, 1) if batch_first else padded, present.sum(0)
+_WHOLE: dict[Any, Shortcut] = {
+    **{
+        getattr(owner, name): shortcut
+        for name, shortcut in _METHODS_AND_FUNCTIONS.items()
+        for owner in (Tensor, torch)
+    },
+    Tensor.add_: _as_given(aten.add_.Tensor, (Ghost, Ghost)),
+    Tensor.view: _with_sizes(aten.view.default),
+    Tensor.reshape: _with_sizes(aten.view.default, if_contiguous=True),
+    Tensor.permute: _with_sizes(aten.permute.default),
+    torch.cat: _cat,
+    functional.linear: _linear,
+    functional.conv2d: _conv2d,
+    functional.batch_norm: _batch_norm,
+    functional.relu: _activation(aten.relu.default, aten.relu_.default),
+    functional.silu: _activation(aten.silu.default, aten.silu_.default),
+    **{func: partial(whole_sequence, func) for func in RECURRENT},
+}

@@ -36,7 +36,7 @@ def sketch(model: nn.Module, mode: str, *, trace: bool) -> Graph:
             try:
                 with torch.no_grad(), recorder.engine:
                     set_mode(recorder, copy, mode)
-                    with recorder.aside():
+                    with recorder.engine.aside():
                         if trace:
                             tracer.trace(copy)
             except Exception:

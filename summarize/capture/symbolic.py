@@ -23,6 +23,7 @@ from summarize.capture.walk import Carrier
 
 _VALUE_READERS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "data_ptr"}
 _OPERATORS = {"abs", *(side + name for name in private.magic_methods for side in ("", "r"))}
+_METADATA = {"size", "dim", "ndim", "dtype", "device"}
 _value_of = operator.attrgetter("value")
 _ON_VALUES = "the path depends on a tensor's values"
 _CONSTANTS = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
@@ -67,17 +68,25 @@ class SymbolicTracer(HookTracer):
     def call_module(
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
+        if self.objection:  # the model caught it, but the rest of this pass would be wasted
+            raise self.objection
         is_leaf = not private.children_of(module) or is_builtin_layer(module)
         if self.recorder.frame is None or self._in_leaf or not is_leaf:
             return super().call_module(module, call, args, kwargs)
         self._in_leaf, reads = True, self.engine.value_reads
         try:
-            result = super().call_module(module, call, _values(args), _values(kwargs))
+            result = super().call_module(module, call, *_call_values(args, kwargs))
         finally:
             self._in_leaf = False
         if self.engine.value_reads != reads and not is_builtin_layer(module):
             self.give_way(f"{_ON_VALUES} in {type(module).__name__}", located=False)
         return self.add_node("call_module", type(module).__name__, args, kwargs, _values(result))
+
+    def call_with_carriers(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if getattr(func, "__name__", "") in _VALUE_READERS:
+            self.give_way(_ON_VALUES)
+        result = self.__torch_function__(func, (), *_call_values(args, kwargs))
+        return self.add_node("call_function", func, args, kwargs, result)
 
     def leave(self, frame: Frame, output: Any) -> Any:
         if type(output) is not ValueProxy:
@@ -87,15 +96,10 @@ class SymbolicTracer(HookTracer):
 
     def add_node(self, kind: str, target: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """Put a step that has just given `result` in the graph, and return that as proxies."""
-        if not (isinstance(result, (Tensor, tuple, list)) or target is operator.setitem):
+        if not (isinstance(result, Tensor) or target is operator.setitem or _has_tensors(result)):
             return result
-        if isinstance(result, (tuple, list)) and not any(isinstance(x, Tensor) for x in result):
-            return result
-        # Arguments that are set afterwards are spared a slow search for symbolic sizes.
-        node = self.graph.create_node(kind, target, name="step")
-        node.args = self._as_argument(args)
-        if kwargs:
-            node.kwargs = self._as_argument(kwargs)
+        named = self._as_argument(kwargs) if kwargs else {}
+        node = private.append_node(self.graph, kind, target, self._as_arguments(args), named)
         if args and type(args[0]) is ValueProxy and args[0].value is result:
             args[0].node = node  # in place: the same tensor, so the same proxy
             proxy: ValueProxy = args[0]
@@ -107,8 +111,14 @@ class SymbolicTracer(HookTracer):
             return ValueProxy(node, self._builder, result)
         if not isinstance(result, (tuple, list)):
             return result
-        parts = [self.graph.call_function(operator.getitem, (node, i)) for i in range(len(result))]
+        parts = [
+            private.append_node(self.graph, "call_function", operator.getitem, (node, index), {})
+            for index in range(len(result))
+        ]
         return _rebuild(result, [self._proxies(*pair) for pair in zip(parts, result)])
+
+    def _as_arguments(self, values: Any) -> tuple[Any, ...]:
+        return tuple([x.node if type(x) is ValueProxy else self._as_argument(x) for x in values])
 
     def _as_argument(self, value: Any) -> Any:
         kind = type(value)
@@ -117,15 +127,13 @@ class SymbolicTracer(HookTracer):
         if kind in _CONSTANTS:
             return value
         if issubclass(kind, (tuple, list)):
-            return tuple([self._as_argument(item) for item in value])
+            return self._as_arguments(value)
         if issubclass(kind, dict):
             return {key: self._as_argument(item) for key, item in value.items()}
         # The graph must not keep a tensor alive, or an object that holds one.
-        return (
-            self.graph.create_node("get_attr", "constant")
-            if issubclass(kind, Tensor)
-            else kind.__name__
-        )
+        if issubclass(kind, Tensor):
+            return private.append_node(self.graph, "get_attr", "constant", (), {})
+        return kind.__name__
 
 
 class _Builder(GraphAppendingTracer):
@@ -142,7 +150,7 @@ class _Builder(GraphAppendingTracer):
         name = target if kind == "call_method" else getattr(target, "__name__", "")
         if name in _VALUE_READERS and not self.finished:
             self.owner.give_way(_ON_VALUES)
-        values, named = _values(args), _values(kwargs)
+        values, named = _call_values(args, kwargs)
         if kind == "call_method":
             result = getattr(values[0], target)(*values[1:], **named)
         else:
@@ -181,6 +189,8 @@ class ValueProxy(Carrier):
         return found[0].tracer.create_proxy("call_function", func, args, kwargs or {})
 
     def __getattr__(self, name: str) -> Any:
+        if name in _METADATA:
+            return getattr(self.value, name)
         if name.startswith("__array"):
             self._needs_value()
         if callable(getattr(Tensor, name, None)):
@@ -228,8 +238,17 @@ for _name in "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor setitem"
     setattr(ValueProxy, f"__{_name}__", _in_place(getattr(operator, _name)))
 
 
+def _has_tensors(result: Any) -> bool:
+    return isinstance(result, (tuple, list)) and any(isinstance(x, Tensor) for x in result)
+
+
 def _values(value: Any) -> Any:
-    return _map(value, ValueProxy, _value_of)
+    return value if type(value) in _CONSTANTS else _map(value, ValueProxy, _value_of)
+
+
+def _call_values(args: Any, kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    values = tuple([x.value if type(x) is ValueProxy else _values(x) for x in args])
+    return values, _values(kwargs) if kwargs else kwargs
 
 
 def _map(value: Any, wanted: type, replace: Callable[[Any], Any]) -> Any:

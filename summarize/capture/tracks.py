@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from summarize.capture.layout import Layout, covers, may_overlap
@@ -99,45 +99,46 @@ class WeightUse:
         self.used = False
 
 
-@dataclass(eq=False, slots=True)
 class Step:
-    """A node while it is being recorded."""
+    """A node while it is being recorded. Most steps never set most of these."""
 
-    kind: Kind
-    type: str
-    call: int
-    started: int
-    sources: dict[Step, None] = field(default_factory=dict)
-    operands: list[Layout] = field(default_factory=list)
-    weights: list[WeightUse] = field(default_factory=list)
     inputs: tuple[TensorInfo, ...] = ()
     outputs: tuple[TensorInfo, ...] = ()
-    macs: int = 0
-    activation_bytes: int = 0
+    macs = activation_bytes = 0
     uncounted: tuple[str, ...] = ()
-    computes: bool = False
-    random: bool = False
-    landmark: bool = False
-    name: str = ""
-    settings: str = ""
-    remark: str = ""
-    location: str = ""
+    computes = random = landmark = False
+    name = settings = remark = location = ""
     merged_into: Step | None = None
 
-    def read(self, track: Track) -> None:
-        producer = track.producer
-        if track.weight is not None:
-            track.weight.used = True
-            self.weights.append(track.weight)
-            return
-        if producer is not self and producer is not None:
-            self.operands.append(track.layout)
-        if track.storage.writes is not None:
-            # A batch norm's count of batches does not make one of its calls feed the next.
-            if self.kind != "layer" or track.layout.shape or track.layout.dtype.is_floating_point:
-                self.sources.update(dict.fromkeys([s for s in track.origins() if s is not self]))
-        elif producer is not None and producer is not self:
-            self.sources[producer] = None
+    def __init__(self, kind: Kind, type: str, call: int, started: int) -> None:
+        self.kind = kind
+        self.type = type
+        self.call = call
+        self.started = started
+        self.sources: dict[Step, None] = {}
+        self.operands: list[Layout] = []
+        self.weights: list[WeightUse] = []
+
+    def read(self, tracks: Iterable[Track]) -> None:
+        for track in tracks:
+            if track.weight is not None:
+                track.weight.used = True
+                self.weights.append(track.weight)
+                continue
+            producer = None if track.producer is self else track.producer
+            if producer is not None:
+                self.operands.append(track.layout)
+            if track.storage.writes is not None:
+                self._read_changed(track)
+            elif producer is not None:
+                self.sources[producer] = None
+
+    def _read_changed(self, track: Track) -> None:
+        # A batch norm's count of batches does not make one of its calls feed the next.
+        if self.kind != "layer" or track.layout.shape or track.layout.dtype.is_floating_point:
+            for origin in track.origins():
+                if origin is not self:
+                    self.sources[origin] = None
 
 
 class WeakRegistry(Generic[T]):

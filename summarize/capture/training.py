@@ -41,7 +41,7 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     engine = _Metered()
     recorder = Recorder(engine)
     tracer = _SaveTracer(recorder)
-    with twin_under(tracer, model) as (twin, copy), recorder.aside():
+    with twin_under(tracer, model) as (twin, copy), engine.aside():
         arguments = inputs.realize(engine, twin)
         # They may refer to the model itself, as a weight penalty or parameter groups do.
         training = replace(

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
@@ -54,8 +55,11 @@ class Twin:
         known = self._copies.get(id(value))
         if known is not None:
             return known
-        if kind is tuple:
-            return self._tuple(value, depth)
+        if kind is dict and _SHARED.issuperset(map(type, value)):
+            table = self.keep(value, value.copy())
+            for key, item in table.items():
+                table[key] = self.of(item, depth)
+            return table
         if issubclass(kind, Tensor):
             return self.keep(value, self._tensor(value))
         if issubclass(kind, nn.Module):
@@ -90,37 +94,42 @@ class Twin:
         return self._engine.stand_in_for(tensor)
 
     def _module(self, module: nn.Module) -> nn.Module:
-        scripted = isinstance(module, torch.jit.ScriptModule)
-        twin = (
-            private.copy_script_module(module, self.of)
-            if scripted
-            else object.__new__(type(module))
-        )
+        kind = type(module)
+        scripted = issubclass(kind, ScriptModule)
+        twin = private.copy_script_module(module, self.of) if scripted else object.__new__(kind)
         self.modules.append((module, self.keep(module, twin)))
         if scripted:
             return twin
-        state = vars(twin)
+        state, copies = vars(twin), self._copies
         state.update(vars(module))
-        for name, value in [item for item in state.items() if type(item[1]) not in _SHARED]:
-            kind = type(value)
-            if kind not in _TABLES or value:
-                state[name] = self.of(value)
+        state.pop(private.COMPILED_CALL, None)
+        for name, value in state.copy().items():
+            held = type(value)
+            if held in _SHARED:
+                continue
+            if held not in _TABLES or value:
+                if held is not tuple or not _SHARED.issuperset(map(type, value)):
+                    state[name] = self.of(value)
             elif name in private.SIDE_TABLES:  # most of a module is empty tables of hooks
                 state[name] = self._side_table
             else:
-                state[name] = self._copies.setdefault(id(value), kind())
-        state.pop(private.COMPILED_CALL, None)
+                state[name] = copies.setdefault(id(value), held())
+        self._disarm(twin)
+        return twin
+
+    def _disarm(self, twin: nn.Module) -> None:
+        """Replace what would compile, or reach the real weights or real memory."""
+        state, kind = vars(twin), type(twin)
         if (inner := private.wrapped_module(twin)) is not None:
             state["forward"] = inner.__call__
-        if isinstance(twin, nn.RNNBase):
-            state["flatten_parameters"] = lambda: None  # it would rearrange the real weights
-        if isinstance(twin, LazyModuleMixin) and isinstance(self._engine, GhostEngine):
+        if issubclass(kind, nn.RNNBase):
+            state["flatten_parameters"] = lambda: None
+        if issubclass(kind, LazyModuleMixin) and isinstance(self._engine, GhostEngine):
             for table in (state[private.PARAMETERS], state[private.BUFFERS]):
                 for name in [name for name, tensor in table.items() if is_lazy(tensor)]:
                     table[name].materialize = functools.partial(
                         _materialize, self._engine, table, name
                     )
-        return twin
 
     def _tuple(self, value: tuple[Any, ...], depth: int) -> Any:
         if _SHARED.issuperset(map(type, value)):
@@ -133,10 +142,6 @@ class Twin:
 
     def _container(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        if kind is dict and _SHARED.issuperset(map(type, value)):
-            table = self.keep(value, {})
-            table.update({key: self.of(item, depth) for key, item in list(value.items())})
-            return table
         base: Any = (
             kind if kind in _CONTAINERS else next(b for b in kind.__mro__ if b in _CONTAINERS)
         )

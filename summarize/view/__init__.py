@@ -56,19 +56,20 @@ class View:
     @cached_property
     def rows(self) -> list[Row]:
         rows: list[Row] = []
-
-        def add(
-            holder: Item, parent: int | None, last: tuple[bool, ...], mode: bool | None
-        ) -> None:
-            for item in holder.children:
-                is_open = item in self.opened
-                ends = (*last, item is holder.children[-1])
-                rows.append(Row(item, parent, ends, is_open, _marks(item, holder, is_open, mode)))
-                if is_open:
-                    add(item, len(rows) - 1, ends, mode if item.training is None else item.training)
-
-        add(self.root, None, (), self.graph.modules[0].training)
+        self._add_rows(rows, self.root, None, self.graph.modules[0].training)
         return rows
+
+    def _add_rows(
+        self, rows: list[Row], holder: Item, parent: int | None, mode: bool | None
+    ) -> None:
+        last = () if parent is None else rows[parent].last
+        for item in holder.children:
+            is_open = item in self.opened
+            ends = (*last, item is holder.children[-1])
+            rows.append(Row(item, parent, ends, is_open, _marks(item, holder, is_open, mode)))
+            if is_open:
+                inner_mode = mode if item.training is None else item.training
+                self._add_rows(rows, item, len(rows) - 1, inner_mode)
 
     @cached_property
     def edges(self) -> dict[tuple[int, int], int]:

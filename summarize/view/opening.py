@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from summarize.view.item import NEVER_RAN, Item
@@ -25,7 +26,7 @@ def open_to_depth(root: Item, depth: int) -> set[Item]:
 
 def open_to_fit(root: Item, start_depth: int = 1) -> set[Item]:
     """Everything if it fits. Otherwise one block of each design, those that matter most first."""
-    if sum(1 for _ in _below(root)) <= SCREEN_ROWS:
+    if next(islice(_below(root), SCREEN_ROWS, None), None) is None:
         return {item for item in _below(root) if item.children}
     opened = open_to_depth(root, start_depth)
     rows = _rows(root, opened)
@@ -52,7 +53,11 @@ def open_to_fit(root: Item, start_depth: int = 1) -> set[Item]:
 
 def _is_short_list(item: Item) -> bool:
     """Such lists of blocks open first, and together, so that a model's stages look alike."""
-    return len(item.children) <= _FEW and all(child.children for child in item.children)
+    return _has_few_children(item) and all(child.children for child in item.children)
+
+
+def _has_few_children(item: Item) -> bool:
+    return len(item.children) <= _FEW
 
 
 def _below(item: Item) -> Iterator[Item]:
@@ -74,19 +79,19 @@ def _closed_designs(
 ) -> dict[Any, list[tuple[Item, int]]]:
     """The closed items in sight by design, each with the number of copies that it stands for."""
     designs = defaultdict(list)
-
-    def visit(item: Item, copies: int) -> None:
-        for child in item.children:
-            if child in opened:
-                visit(child, copies * child.repeat)
-            elif child.children and NEVER_RAN not in child.marks:
-                parts = kinds_in(child)
-                design = (child.type, len(child.children) <= _FEW, parts)
-                if design not in settled:
-                    designs[design].append((child, copies * child.repeat))
-
-    visit(root, 1)
+    for item, copies in _closed(root, opened, 1):
+        design = (item.type, _has_few_children(item), kinds_in(item))
+        if design not in settled:
+            designs[design].append((item, copies))
     return designs
+
+
+def _closed(item: Item, opened: set[Item], copies: int) -> Iterator[tuple[Item, int]]:
+    for child in item.children:
+        if child in opened:
+            yield from _closed(child, opened, copies * child.repeat)
+        elif child.children and NEVER_RAN not in child.marks:
+            yield child, copies * child.repeat
 
 
 def _worth(alike: list[tuple[Item, int]], root: Item) -> float:

@@ -91,7 +91,7 @@ def expand(x: Layout, size: Shape, *, implicit: bool = False) -> Layout | None:
     shape = [own if wanted == -1 else wanted for own, wanted in zip(x.shape, size)]
     if min(shape, default=0) < 0:
         return None
-    fits = all([own in (1, new) for own, new in zip(x.shape, shape)])
+    fits = all(own in (1, new) for own, new in zip(x.shape, shape))
     require(fits, "cannot expand {} to {}", x.shape, size)
     stride = [step if own == new else 0 for own, new, step in zip(x.shape, shape, x.stride)]
     return _seen_as(x, shape, stride)
