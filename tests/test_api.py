@@ -91,11 +91,19 @@ def test_colour_and_glyphs_suit_the_stream(variables, coloured, ascii, monkeypat
 
 def test_the_common_path_imports_neither_dynamo_nor_sympy():
     program = """
-import sys, summarize
+import sys, summarize, torch
+from torch.nn import functional
+from tests.models import Fn
 from examples import cnn, text_reader, transformer, unet
 summarize.summary(cnn.Net(), (2, 3, 8, 8))
 summarize.summary(unet.UNet((4,)), (2, 3, 8, 8))
 summarize.summary(text_reader.TextReader().features, (2, 1, 32, 8))
+def by_hand(_, x):
+    scores = functional.normalize(x) @ x.flip(1).mT * torch.ones(4, 4).tril()
+    x = scores.softmax(-1).cumsum(-1) @ x.repeat(1, 1, 2) / x.std(-1, keepdim=True)
+    return functional.pad(x[None], (1, 1, 1, 1), "reflect").topk(2), (x > 0).any(), x.argmax()
+summarize.summary(Fn(by_hand), (2, 4, 8))
+summarize.summary(torch.nn.TransformerEncoderLayer(8, 2, 8), (3, 2, 8))
 print([name for name in ("torch._dynamo", "sympy") if name in sys.modules])
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=os.environ)

@@ -81,7 +81,7 @@ class HookTracer(TorchFunctionMode):
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
         if threading.get_ident() != self.thread:
-            self.recorder.miss("work in other threads")
+            self.recorder.note_other_thread()
             return call(*args, **kwargs)
         if self.engine.step is not None:
             return call(*args, **kwargs)

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from summarize.capture.inventory import Inventory
 from summarize.capture.recipes import Evaluator
+from summarize.capture.recorder import OTHER_THREADS
 from summarize.graph import Node
 
 
 def notes_on(
     nodes: Sequence[Node], inventory: Inventory, evaluator: Evaluator | None
 ) -> Iterator[str]:
-    if uncounted := [name for node in nodes for name in node.uncounted]:
+    missed = [name for node in nodes for name in node.uncounted]
+    if OTHER_THREADS in missed:
+        yield "MACs are a lower bound: what the model does in other threads cannot be seen."
+    if uncounted := [name for name in missed if name != OTHER_THREADS]:
         yield (
             f"MACs are a lower bound: there is no formula for {_listing(uncounted, 12)}. "
             "summarize.register_macs adds one."

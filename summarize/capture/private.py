@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -100,6 +101,7 @@ def append_node(graph: fx.Graph, kind: str, target: Any, args: Any, kwargs: Any)
     """`create_node`, without its slow searches for a free name and for symbolic sizes."""
     node = fx.Node(graph, f"step_{graph._len}", kind, target, args, kwargs)
     graph._insert(node)
+    graph._find_nodes_lookup_table.insert(node)
     graph._len += 1
     return node
 
@@ -129,6 +131,22 @@ def is_composite(operator: Operator) -> bool:
 
 def decompose(operator: Operator, args: Any, kwargs: Any) -> Any:
     return operator._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def allocating_wrapper(operator: Operator) -> Callable[..., Any] | None:
+    """A structured operator's C++ that checks arguments, allocates and calls the `out=` form."""
+    key, name = "CompositeExplicitAutogradNonFunctional", operator.name()
+    if not (_C._dispatch_has_kernel(name) and _C._dispatch_has_kernel_for_dispatch_key(name, key)):
+        return None
+    return functools.partial(operator._op_dk, getattr(_C.DispatchKey, key))
+
+
+@contextmanager
+def dispatch_modes_back_on() -> Iterator[None]:
+    """For use inside `plain_torch`."""
+    keys, exclude = _C.DispatchKey, _C._SetExcludeDispatchKeyGuard
+    with exclude(keys.Python, False), exclude(keys.PythonTLSSnapshot, False):
+        yield
 
 
 def has_own_dispatch(tensor: Tensor) -> bool:

@@ -20,6 +20,7 @@ from summarize.graph import Kind, TensorInfo
 from summarize.headroom import MAX_NESTING
 
 MAX_STEPS_PER_CALL = 100_000
+OTHER_THREADS = "work in other threads"
 # Code may rely on these returning the very tensor, as in `x.to(dtype) is x`.
 _MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "half", "long", "cpu"}
 
@@ -163,13 +164,13 @@ class Recorder:
         finally:
             engine.step = None
 
-    def miss(self, what: str) -> None:
-        """Note that the current call did something which we could not see or count."""
+    def note_other_thread(self) -> None:
+        """The current call has a module run in another thread, where we can count nothing."""
         step = self.engine.step
         if step is None:
-            step = self.new_step("op", what)
+            step = self.new_step("op", OTHER_THREADS)
             self.steps.append(step)
-        step.uncounted = tuple(dict.fromkeys((*step.uncounted, what)))
+        step.uncounted = tuple(dict.fromkeys((*step.uncounted, OTHER_THREADS)))
 
     def new_step(self, kind: Kind, type_name: str) -> Step:
         step = Step(

@@ -241,7 +241,10 @@ def test_work_in_another_thread_makes_a_lower_bound():
         with ThreadPoolExecutor() as pool:
             return pool.submit(m.fc, x).result()
 
-    assert not summary(Fn(elsewhere, fc=nn.Linear(2, 2)), (1, 2)).macs_exact
+    model = nn.Sequential(nn.Linear(2, 2), Fn(elsewhere, fc=nn.Linear(2, 2)))
+    s = summary(model, (1, 2))
+    assert (s.macs_exact, s["0"].macs_exact, s["1"].macs_exact) == (False, True, False)
+    assert not summary(model[1], (1, 2)).macs_exact
 
 
 def test_copies_made_by_forward():

@@ -7,396 +7,14 @@ from hypothesis import strategies as st
 
 from summarize.capture.layout import layout_of, may_overlap
 from summarize.capture.ops import describe
-from summarize.capture.shapes import apply_own_rule
+from summarize.capture.shapes import apply_own_rule, infer
 from summarize.capture.shapes.rules import RULES, Refused, Unsure
+from tests.capture.calls import CALLS, pair
+from tests.capture.dice import Dice
+from tests.capture.view_calls import VIEWS
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore")
-FLOATS = [torch.float32, torch.float32, torch.float32, torch.float64, torch.bfloat16]
-ANY = [*FLOATS, torch.int64, torch.bool]
-
-
-class Dice:
-    """Draws arguments that are mostly right, and now and then slightly wrong."""
-
-    def __init__(self, data):
-        self.draw = data.draw
-        self.dtype = self.pick(*FLOATS)
-
-    def pick(self, *choices):
-        return self.draw(st.sampled_from(choices))
-
-    def int(self, low=1, high=4):
-        return self.draw(st.integers(low, high))
-
-    def mostly(self, usual, *odd):
-        return self.pick(*odd) if self.int(0, 11) == 7 else usual
-
-    def near(self, size):
-        return self.mostly(size, size + 1, 1)
-
-    def shape(self, low=0, high=4):
-        return [self.int() for _ in range(self.int(low, high))]
-
-    def ints(self, count, low=1, high=3):
-        return [self.int(low, high) for _ in range(count)]
-
-    def tensor(self, shape, dtype=None, plain=False):
-        dtype, rank = dtype or self.mostly(self.dtype, *ANY), len(shape)
-        style = "plain" if plain or not rank else self.pick("plain", "plain", "last", "any", "gaps")
-        if style == "gaps":
-            return torch.zeros([*shape[:-1], 2 * shape[-1]], dtype=dtype)[..., ::2]
-        order = list(range(rank))
-        if style == "last" and rank > 2:
-            order = [0, *range(2, rank), 1]
-        elif style == "any":
-            order = self.draw(st.permutations(order))
-        stored = torch.zeros([shape[axis] for axis in order], dtype=dtype)
-        return stored.permute([order.index(axis) for axis in range(rank)])
-
-    def broadcastable(self, shape, dtype=None):
-        sizes = [self.pick(size, size, 1) for size in shape[self.int(0, len(shape)) // 2 :]]
-        return self.tensor([self.near(size) for size in sizes], dtype)
-
-    def maybe(self, shape):
-        return self.pick(self.tensor(shape, plain=True), None)
-
-    def image(self):
-        return self.tensor(
-            [self.int(), self.int(), self.int(1, 7), self.int(1, 7)][self.mostly(0, 1) :]
-        )
-
-
-def binary(d):
-    shape, ops = (
-        d.shape(),
-        (
-            aten.add.Tensor,
-            aten.mul.Tensor,
-            aten.div.Tensor,
-            aten.sub.Tensor,
-            aten.lt.Tensor,
-            aten.add_.Tensor,
-        ),
-    )
-    other = d.pick(d.broadcastable(shape, d.pick(*ANY)), d.broadcastable(shape), 2, 0.5)
-    op = d.pick(*ops)
-    assume(op is not aten.lt.Tensor or torch.is_tensor(other))
-    return op, d.tensor(shape, d.pick(*ANY)), other
-
-
-def unary(d):
-    names = (
-        "relu relu_ silu gelu sigmoid tanh neg rsqrt hardswish hardsigmoid hardtanh leaky_relu "
-        "elu mish"
-    )
-    return getattr(aten, d.pick(*names.split())).default, d.tensor(d.shape())
-
-
-def convolution(d):
-    rank, groups, transposed = d.pick(2, 2, 1, 3), d.int(1, 2), d.pick(False, True)
-    inputs, outputs = d.int(), d.int()
-    x = d.tensor([d.int(), d.near(inputs * groups), *d.ints(rank, 1, 6)])
-    filters = [inputs * groups, outputs] if transposed else [outputs * groups, inputs]
-    weight, bias = (
-        d.tensor([*filters, *d.ints(rank)], plain=True),
-        d.maybe([d.near(outputs * groups)]),
-    )
-    extra = d.ints(rank, 0, 1) if transposed else [0] * rank
-    geometry = d.ints(rank), d.ints(rank, 0, 1), d.ints(rank, 1, 2)
-    return aten.convolution.default, x, weight, bias, *geometry, transposed, extra, groups
-
-
-def product(op, batched, biased):
-    def arguments(d):
-        lead, (n, k, m) = [d.int()] * batched, d.ints(3)
-        operands = d.tensor([*lead, n, k]), d.tensor([*map(d.near, lead), d.near(k), m])
-        return op, *[d.broadcastable([*lead, n, m])] * biased, *operands
-
-    return arguments
-
-
-def linear(d):
-    shape, outputs = d.shape(1), d.int()
-    return (
-        aten.linear.default,
-        d.tensor(shape, plain=True),
-        d.tensor([outputs, d.near(shape[-1])]),
-        d.maybe([outputs]),
-    )
-
-
-def batch_norm(d, whole):
-    x = d.tensor(d.shape(2, 5))
-    channels = [d.near(x.shape[1]) if whole else x.shape[1]]
-    given = [d.tensor(channels, d.dtype, plain=True) for _ in range(4)]
-    if whole:
-        return aten.batch_norm.default, x, *given, False, 0.1, 1e-5, False
-    return aten.native_batch_norm.default, x, *given, d.pick(False, True), 0.1, 1e-5
-
-
-def layer_norm(d):
-    x = d.tensor(d.shape(1))
-    shape = [d.near(size) for size in x.shape[-d.int(1, 2) :]]
-    return aten.native_layer_norm.default, x, shape, *[d.maybe(shape)] * 2, 1e-5
-
-
-def group_norm(d):
-    memory_format = d.pick(torch.contiguous_format, torch.channels_last)
-    x = torch.empty(d.int(), 4, *d.ints(2), dtype=d.dtype, memory_format=memory_format).zero_()
-    sizes = len(x), 4, x[0, 0].numel(), d.pick(1, 2, 3)
-    return aten.native_group_norm.default, x, *[d.maybe([d.near(4)])] * 2, *sizes, 1e-5
-
-
-def cat(d):
-    shape = d.shape(1)
-    axis = d.int(-len(shape), len(shape) - 1)
-    sizes = [
-        [d.int() if i == axis % len(shape) else d.near(n) for i, n in enumerate(shape)]
-        for _ in range(d.int())
-    ]
-    return aten.cat.default, [d.tensor(d.mostly(size, [0])) for size in sizes], axis
-
-
-def attention(d):
-    batch, heads, length, other, width = d.ints(5)
-    query = d.tensor([batch, length, heads, width], d.dtype, True).transpose(1, 2)
-    query = d.pick(query, query.contiguous())
-    key = d.tensor([batch, heads, other, d.near(width)], d.dtype, True)
-    return aten._scaled_dot_product_flash_attention_for_cpu.default, query, key, key
-
-
-def recurrent(name, gates):
-    def arguments(d):
-        features, width, batch, length = d.ints(4)
-        two_way, batch_first = d.pick(False, True), d.pick(False, True)
-        dtype = torch.float64 if name == "lstm" else d.dtype
-        weights = [d.tensor([gates * width, n], dtype, True) for n in (features, width)] * (
-            1 + two_way
-        )
-        state = d.tensor([1 + two_way, batch, width], dtype, True)
-        sizes = [batch, length] if batch_first else [length, batch]
-        x = d.tensor([*sizes, d.near(features)], d.mostly(dtype, torch.float32), True)
-        states = [state, state] if name == "lstm" else state
-        return (
-            getattr(aten, name).input,
-            x,
-            states,
-            weights,
-            False,
-            1,
-            0.0,
-            False,
-            two_way,
-            batch_first,
-        )
-
-    return arguments
-
-
-def lstm_layer(d):
-    features, width, batch, length = d.ints(4)
-    weights = [torch.zeros(4 * width, *size) for size in ([features], [width], [], [])]
-    x, state = torch.zeros(length, batch, features), torch.zeros(batch, width)
-    return (
-        aten.mkldnn_rnn_layer.default,
-        x,
-        *weights,
-        state,
-        state,
-        False,
-        [],
-        2,
-        width,
-        1,
-        True,
-        False,
-        False,
-        False,
-    )
-
-
-def grouped(d):
-    if not hasattr(torch.nn.functional, "grouped_mm"):
-        pytest.skip("this torch has no grouped_mm for the CPU")
-    rows, inner, columns = (8 * size for size in d.ints(3))
-    flat = d.pick((True, False), (False, True), (True, True), (False, False))
-    left = torch.zeros([2, rows, inner][flat[0] :])
-    right = torch.zeros([2, d.mostly(inner, inner + 8), columns][flat[1] :])
-    return (
-        aten._grouped_mm.default,
-        left,
-        right,
-        torch.tensor([0, 8], dtype=torch.int32) if any(flat) else None,
-    )
-
-
-def pooling(d):
-    return d.image(), d.ints(2), d.pick([], d.ints(2)), d.ints(2, 0, 1)
-
-
-def pair(d, dtype=None):
-    shape = d.shape()
-    return [d.tensor(shape), d.broadcastable(shape, dtype)]
-
-
-CALLS = {
-    "binary": binary,
-    "unary": unary,
-    "where": lambda d: (aten.where.self, *pair(d, torch.bool)[::-1], d.tensor([])),
-    "convolution": convolution,
-    "mm": product(aten.mm.default, 0, 0),
-    "bmm": product(aten.bmm.default, 1, 0),
-    "addmm": product(aten.addmm.default, 0, 1),
-    "baddbmm": product(aten.baddbmm.default, 1, 1),
-    "linear": linear,
-    "_grouped_mm": grouped,
-    "batch_norm": lambda d: batch_norm(d, True),
-    "native_batch_norm": lambda d: batch_norm(d, False),
-    "native_layer_norm": layer_norm,
-    "native_group_norm": group_norm,
-    "max_pool2d_with_indices": lambda d: (
-        aten.max_pool2d_with_indices.default,
-        *pooling(d),
-        d.ints(2, 1, 2),
-        d.pick(False, True),
-    ),
-    "avg_pool2d": lambda d: (aten.avg_pool2d.default, *pooling(d), d.pick(False, True)),
-    "_adaptive_avg_pool2d": lambda d: (aten._adaptive_avg_pool2d.default, d.image(), d.ints(2)),
-    "upsample_nearest2d": lambda d: (aten.upsample_nearest2d.default, d.image(), d.ints(2)),
-    "upsample_bilinear2d": lambda d: (
-        aten.upsample_bilinear2d.default,
-        d.image(),
-        d.ints(2),
-        False,
-    ),
-    "upsample_bicubic2d": lambda d: (aten.upsample_bicubic2d.default, d.image(), d.ints(2), False),
-    "_scaled_dot_product_flash_attention_for_cpu": attention,
-    "lstm": recurrent("lstm", 4),
-    "gru": recurrent("gru", 3),
-    "rnn_tanh": recurrent("rnn_tanh", 1),
-    "rnn_relu": recurrent("rnn_relu", 1),
-    "mkldnn_rnn_layer": lstm_layer,
-    "cat": cat,
-    "stack": lambda d: (
-        aten.stack.default,
-        d.pick(pair(d), [d.tensor(d.shape())] * 2),
-        d.int(-2, 2),
-    ),
-    "constant_pad_nd": lambda d: (
-        aten.constant_pad_nd.default,
-        d.tensor(d.shape(1)),
-        d.ints(d.pick(2, 4, 3), 0, 1),
-    ),
-    "roll": lambda d: (aten.roll.default, d.tensor(d.shape(1)), [1], [d.int(-2, 2)]),
-    "embedding": lambda d: (
-        aten.embedding.default,
-        d.tensor(d.ints(2)),
-        d.tensor(d.shape(), d.mostly(torch.int64, torch.float32)),
-    ),
-    "index": lambda d: (
-        aten.index.Tensor,
-        d.tensor(d.shape(1)),
-        [d.tensor(d.shape(0, 2), d.mostly(torch.int64, torch.float32)) for _ in range(d.int(1, 2))],
-    ),
-    "sum": lambda d: (
-        aten.sum.dim_IntList,
-        d.tensor(d.shape()),
-        d.ints(d.int(0, 2), -2, 2),
-        d.pick(False, True),
-    ),
-    "mean": lambda d: (
-        aten.mean.dim,
-        d.tensor(d.shape()),
-        d.ints(d.int(0, 2), -2, 2),
-        d.pick(False, True),
-    ),
-    "_softmax": lambda d: (aten._softmax.default, d.tensor(d.shape()), d.int(-2, 2), False),
-    "_log_softmax": lambda d: (aten._log_softmax.default, d.tensor(d.shape()), d.int(-2, 2), False),
-    "_safe_softmax": lambda d: (
-        aten._safe_softmax.default,
-        d.tensor(d.shape(), plain=True),
-        d.int(-2, 2),
-    ),
-    "masked_fill": lambda d: (
-        aten.masked_fill.Scalar,
-        *pair(d, d.mostly(torch.bool, None)),
-        d.pick(1.0, -1e39),
-    ),
-    "copy_": lambda d: (aten.copy_.default, *pair(d)),
-    "fill_": lambda d: (aten.fill_.Scalar, d.tensor(d.shape()), 1),
-    "arange": lambda d: (aten.arange.start_step, *d.ints(3, -4, 6)),
-    "full": lambda d: (aten.full.default, d.shape(), d.pick(1, 1.0, True)),
-    "full_like": lambda d: (aten.full_like.default, d.tensor(d.shape()), 1),
-    "new_full": lambda d: (aten.new_full.default, d.tensor([2]), d.shape(), 1),
-    "scalar_tensor": lambda d: (aten.scalar_tensor.default, d.pick(1, 1.0)),
-}
-for name in "clone _to_copy empty_like zeros_like ones_like zero_".split():
-    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor(d.shape()))
-for name in "rand_like randn_like uniform_ normal_".split():
-    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor(d.shape(), d.dtype))
-CALLS["bernoulli_"] = lambda d: (aten.bernoulli_.float, d.tensor(d.shape()), 0.5)
-CALLS["empty"] = lambda d: (aten.empty.memory_format, d.ints(2, -1))
-for name in "zeros ones rand randn".split():
-    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.ints(2, -1))
-for name in "new_empty new_zeros new_ones".split():
-    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor([2]), d.shape())
-
-
-def viewed(d):
-    """Any tensor, now and then an empty one or one that starts inside its storage."""
-    x = d.tensor(d.shape())
-    return x[d.pick(0, 0, 1) :] if x.dim() else x
-
-
-def reshaped(d, op):
-    x = d.pick(d.tensor(d.shape(), plain=True), viewed(d))
-    size = [*d.draw(st.permutations(x.shape)), *[1] * d.int(0, 1)]
-    if len(size) > 1 and d.pick(False, True):
-        size[:2] = [size[0] * size[1]]
-    return op, x, [d.mostly(d.pick(n, n, -1), n + 1, 0, -2) for n in size]
-
-
-def permuted(d):
-    x = viewed(d)
-    order = d.draw(st.permutations(range(d.mostly(x.dim(), x.dim() + 1))))
-    return aten.permute.default, x, [d.mostly(d.pick(n, n - x.dim()), 0, 5) for n in order]
-
-
-def expanded(d):
-    x = viewed(d)
-    return (
-        aten.expand.default,
-        x,
-        [d.pick(n, -1, d.int(0) if n == 1 else d.near(n)) for n in x.shape],
-    )
-
-
-def along_axes(op, count, rest=lambda d: ()):
-    def arguments(d):
-        x = viewed(d)
-        return op, x, *d.ints(count, -x.dim() - 1, x.dim()), *rest(d)
-
-    return arguments
-
-
-def slice_bounds(d):
-    return *(d.pick(None, 2**63 - 1, *d.ints(2, -5, 5)) for _ in range(2)), d.mostly(d.int(), 0, -1)
-
-
-VIEWS = {
-    "view": lambda d: reshaped(d, aten.view.default),
-    "_unsafe_view": lambda d: reshaped(d, aten._unsafe_view.default),
-    "permute": permuted,
-    "expand": expanded,
-    "transpose": along_axes(aten.transpose.int, 2),
-    "unsqueeze": along_axes(aten.unsqueeze.default, 1),
-    "select": along_axes(aten.select.int, 1, lambda d: [d.int(-4, 3)]),
-    "slice": along_axes(aten.slice.Tensor, 1, slice_bounds),
-}
-for name in "t alias detach lift_fresh".split():
-    VIEWS[name] = along_axes(getattr(aten, name).default, 0)
-CALLS |= VIEWS
 
 
 def frozen(value):
@@ -419,14 +37,14 @@ def facts(result):
 
 
 def test_every_rule_is_tested():
-    assert set(RULES) - set(CALLS) == {"flex_attention"}  # which has no CPU kernel of its own
+    assert set(RULES) - {*CALLS, *VIEWS} == {"flex_attention"}  # which has no CPU kernel of its own
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", CALLS | VIEWS)
 @settings(max_examples=2 * settings().max_examples)
 @given(data=st.data())
 def test_rule_matches_the_real_kernel(name, data):
-    op, *args = CALLS[name](Dice(data))
+    op, *args = (CALLS | VIEWS)[name](Dice(data))
     try:
         ours = apply_own_rule(describe(op), frozen(args), {})
     except Unsure:
@@ -441,6 +59,31 @@ def test_rule_matches_the_real_kernel(name, data):
     count = 3 if name == "mkldnn_rnn_layer" else None  # its workspace is an estimate
     assert facts(ours)[:count] == facts(real)[:count]
     assert name not in VIEWS or ours == real  # every stride, and the offset
+
+
+STRUCTURED = {
+    "amax": lambda d: (aten.amax.default, d.tensor(d.shape()), d.ints(d.int(0, 2), -2, 2)),
+    "any": lambda d: (aten.any.dim, d.tensor(d.shape(), torch.bool), d.int(-2, 2)),
+    "cumsum": lambda d: (aten.cumsum.default, d.tensor(d.shape()), d.int(-2, 2)),
+    "tril": lambda d: (aten.tril.default, d.tensor(d.shape(2))),
+    "norm": lambda d: (aten.linalg_vector_norm.default, d.tensor(d.shape()), 2, [d.int(-2, 2)]),
+    "topk": lambda d: (aten.topk.default, d.tensor(d.shape(1), d.dtype), d.int()),
+    "mse_loss": lambda d: (aten.mse_loss.default, *[x.float() for x in pair(d)], d.int(0, 2)),
+    "max_pool": lambda d: (aten.adaptive_max_pool2d.default, d.image().float(), d.ints(2)),
+}
+
+
+@pytest.mark.parametrize("name", STRUCTURED)
+@given(data=st.data())
+def test_structured_operators_match_the_real_kernel(name, data):
+    op, *args = STRUCTURED[name](Dice(data))
+    try:
+        real = facts(frozen(op(*args)))
+    except (RuntimeError, IndexError) as refusal:
+        with pytest.raises(type(refusal)):
+            infer(describe(op), frozen(args), {})
+    else:
+        assert facts(infer(describe(op), frozen(args), {})) == real
 
 
 @given(data=st.data())

@@ -1,3 +1,6 @@
+import contextlib
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given
@@ -145,6 +148,40 @@ def test_fx_gives_way_to_a_model_that_would_notice_it():
             return x
 
     assert summary(Fn(shy, fc=nn.Linear(2, 2)), (1, 2)).macs == 4
+
+
+def test_an_fx_pass_ends_soon_after_the_model_caught_its_objection():
+    calls = mock.Mock()
+
+    def shy(m, x):
+        with contextlib.suppress(Exception):
+            isinstance(x, torch.fx.Proxy)
+        return m.inner(x)
+
+    model = Fn(shy, inner=Fn(lambda _, x: (calls(), x + 1)[1]))
+    assert (summary(model, (1, 2)).tracer, calls.call_count) == ("hooks", 1)
+
+
+def test_the_fx_graph_is_whole():
+    model = Fn(lambda m, x: torch.cat(m.fc(x).chunk(2)) + x, fc=nn.Linear(2, 2))
+    with mock.patch.object(torch.fx.Graph, "output", autospec=True) as output:
+        summary(model, (2, 2), tracer="fx")
+    graph = output.call_args.args[0]
+    graph.lint()
+    nodes = list(graph.nodes)
+    sources = [[nodes.index(source) for source in node.all_input_nodes] for node in nodes]
+    assert (len(graph.nodes), sources) == (7, [[], [0], [1], [2], [2], [3, 4], [5, 0]])
+
+
+def test_a_model_that_is_edited_between_calls_is_seen_anew():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
+    assert summary(model, (1, 3, 9, 9)).macs == 7 * 7 * 4 * 27
+    model[0].stride = (2, 2)
+    assert summary(model, (1, 3, 9, 9)).macs == 4 * 4 * 4 * 27
+    model[0].weight.data = torch.zeros(4, 3, 1, 1)
+    model[1].add_module("unused", nn.Linear(1, 1))
+    s = summary(model.double(), (1, 3, 9, 9))
+    assert (s.macs, s.params, s.outputs[0].dtype) == (5 * 5 * 4 * 3, 18, "float64")
 
 
 def test_composite_layers_show_their_parts_in_eval_mode():

@@ -1,8 +1,8 @@
 """What an operator returns, from the layouts of its arguments alone.
 
-Our own rules cover the common operators, because torch's meta kernels are slow, import dynamo and
-accept some things that real kernels refuse. The meta kernels cover the rest. Whenever either says
-no, the real kernel has the last word.
+Our own rules, which register themselves on import, cover the common operators. Torch's C++ answers
+for its structured ones. The meta kernels come last, because they are slow, import dynamo and accept
+some things that real kernels refuse. If one says no, the real kernel has the last word.
 """
 
 from __future__ import annotations
@@ -19,9 +19,10 @@ from summarize.capture.layout import CPU, META, Layout, is_ordinary, layout_of
 from summarize.capture.obstacles import NeedsRealRun
 from summarize.capture.ops import Op, flatten, map_layouts
 from summarize.capture.randomness import PrivateRandom
-from summarize.capture.shapes import layers, tensors, views  # noqa: F401  (for their rules)
+from summarize.capture.shapes import creation, layers, resampling, tensors, views  # noqa: F401
 from summarize.capture.shapes.pointwise import is_pointwise, pointwise
 from summarize.capture.shapes.rules import RULES, NeedsValues, Refused
+from summarize.capture.shapes.structured import allocate_results
 
 __all__ = ["NeedsValues", "apply_own_rule", "infer", "layouts_of_result"]
 
@@ -127,7 +128,10 @@ def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> 
             kwargs = {**kwargs, "device": device}
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
-        run = op.func(*args, **kwargs) if device is META else PrivateRandom().run(op, args, kwargs)
+        if device is not META:
+            run = PrivateRandom().run(op, args, kwargs)
+        elif (run := allocate_results(op, args, kwargs)) is None:
+            run = op.func(*args, **kwargs)
         return layouts_of_result(op, run, home)
 
 

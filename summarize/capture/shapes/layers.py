@@ -1,4 +1,4 @@
-"""Rules for the operators behind layers: products, convolutions, norms, pools and attention."""
+"""Rules for the operators behind layers: products, convolutions, norms and attention."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import torch
 from summarize.capture import private
 from summarize.capture.layout import Layout, Shape, strides_in_order
 from summarize.capture.ops import flatten
+from summarize.capture.shapes.creation import like
 from summarize.capture.shapes.rules import (
     FLOATS,
     Unsure,
@@ -21,7 +22,6 @@ from summarize.capture.shapes.rules import (
     require_same_dtype,
     rule,
 )
-from summarize.capture.shapes.tensors import like
 
 _HALVES = (torch.bfloat16, torch.float16)
 
@@ -36,6 +36,22 @@ def matrix_product(left: Layout, right: Layout, *dtype: Any, rank: int = 2) -> L
     require_same_dtype(left, right)
     require(left.dtype is not torch.bool, "cannot multiply boolean matrices")
     return left.fresh((*left.shape[:-1], right.shape[-1]))
+
+
+@rule("mv")
+def product_with_vector(matrix: Layout, vector: Layout) -> Layout | None:
+    fits = matrix.ndim == 2 and matrix.shape[1:] == vector.shape
+    require(fits, "shapes {} and {} cannot be multiplied", matrix.shape, vector.shape)
+    require_same_dtype(matrix, vector)
+    return matrix.fresh(matrix.shape[:1]) if matrix.dtype in FLOATS else None
+
+
+@rule("dot")
+def inner_product(left: Layout, right: Layout) -> Layout | None:
+    fits = left.ndim == 1 and left.shape == right.shape
+    require(fits, "shapes {} and {} cannot be multiplied", left.shape, right.shape)
+    require_same_dtype(left, right)
+    return left.fresh(()) if left.dtype in FLOATS else None
 
 
 @rule("bmm")
@@ -201,62 +217,10 @@ def group_norm(x: Layout, weight: Any, bias: Any, *sizes: Any) -> Any:
     return image_like(x, x.shape), statistics, statistics
 
 
-def _pooled(
-    x: Layout, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
-) -> Layout | None:
-    if x.dtype not in FLOATS or not x.numel():
-        return None
-    require(x.ndim in (3, 4), "expected 3 or 4 dimensions, got {}", x.ndim)
-    settings = [per_axis(values, 2) for values in (kernel, stride or kernel, padding, dilation)]
-    sizes = []
-    for size, window, step, pad, gap in zip(x.shape[-2:], *settings):
-        require(min(window, step, gap) > 0 and 0 <= pad <= window // 2, "bad pooling settings")
-        count = (size + 2 * pad - gap * (window - 1) - 1 + (step - 1) * ceil_mode) // step + 1
-        # A last window that would start in the padding is dropped.
-        sizes.append(count - (ceil_mode and (count - 1) * step >= size + pad))
-    require(min(sizes) > 0, "an input of {} is too small for a window of {}", x.shape, kernel)
-    return image_like(x, (*x.shape[:-2], *sizes))
-
-
-@rule("max_pool2d_with_indices")
-def max_pool(
-    x: Layout,
-    kernel: Shape,
-    stride: Shape = (),
-    padding: Shape = (0,),
-    dilation: Shape = (1,),
-    ceil_mode: bool = False,
-) -> Any:
-    values = _pooled(x, kernel, stride, padding, dilation, ceil_mode)
-    return values and (values, values._replace(dtype=torch.int64))
-
-
-@rule("avg_pool2d")
-def average_pool(
-    x: Layout,
-    kernel: Shape,
-    stride: Shape = (),
-    padding: Shape = (0,),
-    ceil_mode: bool = False,
-    *divisor_settings: Any,
-) -> Layout | None:
-    return _pooled(x, kernel, stride, padding, (1,), ceil_mode)
-
-
-@rule("_adaptive_avg_pool2d")
-def adaptive_pool(x: Layout, size: Shape) -> Layout | None:
-    usual = x.dtype in FLOATS and x.ndim in (3, 4) and x.numel() and len(size) == 2
-    return image_like(x, (*x.shape[:-2], *size)) if usual and min(size) > 0 else None
-
-
-@rule("upsample_nearest2d upsample_bilinear2d upsample_bicubic2d")
-def upsample(x: Layout, size: Shape, *settings: Any) -> Layout | None:
-    return adaptive_pool(x, size) if x.ndim == 4 else None
-
-
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **options: Any) -> Any:
     require_same_dtype(query, key, value)
+    require(query.dtype in FLOATS, "attention needs floats, not {}", query.dtype)
     require(query.shape[-1] == key.shape[-1] == value.shape[-1], "head sizes differ")
     batch, heads, length, _ = query.shape
     if mask := options.get("attn_mask"):

@@ -42,6 +42,8 @@ def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> Layout | None:
         require(not repeats, "cannot write to an expanded tensor")
         return target
     device = next((x.device for x in operands if x.shape or x.device != CPU), CPU)
+    if op.name == "rsub":  # it is `sub` with the operands exchanged
+        operands.reverse()
     return Layout(shape, strides_following(shape, operands), dtype, device)
 
 

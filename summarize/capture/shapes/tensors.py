@@ -1,4 +1,4 @@
-"""Rules for making, copying, joining, indexing and reducing tensors."""
+"""Rules for copying, joining, indexing and reducing tensors."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from summarize.capture.layout import CPU, Layout, Shape, contiguous_strides
+from summarize.capture.layout import Layout, Shape, contiguous_strides
+from summarize.capture.shapes.creation import like
 from summarize.capture.shapes.rules import (
     FLOATS,
     NeedsValues,
@@ -15,94 +16,12 @@ from summarize.capture.shapes.rules import (
     broadcast,
     image_like,
     is_channels_last,
-    is_dense,
     require,
     rule,
-    strides_following,
 )
+from summarize.capture.shapes.views import unsqueeze
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
-
-
-def _is_plain(options: dict[str, Any]) -> bool:
-    dtype = options.get("dtype")
-    quantized = dtype is not None and str(dtype).startswith("torch.q")
-    return options.get("layout") in (None, torch.strided) and not quantized
-
-
-@rule("empty zeros ones rand randn")
-def new(size: Shape, **options: Any) -> Layout | None:
-    if not _is_plain(options) or options.get("memory_format") not in (
-        None,
-        torch.contiguous_format,
-    ):
-        return None
-    require(min(size, default=0) >= 0, "cannot make a tensor of size {}", list(size))
-    dtype = options.get("dtype") or torch.get_default_dtype()
-    return Layout(size, contiguous_strides(size), dtype, options.get("device") or CPU)
-
-
-def _with_defaults(options: dict[str, Any], dtype: torch.dtype, device: torch.device) -> Any:
-    return {
-        **options,
-        "dtype": options.get("dtype") or dtype,
-        "device": options.get("device") or device,
-    }
-
-
-@rule("full")
-def full(size: Shape, value: Any, **options: Any) -> Layout | None:
-    dtype = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype()}.get(type(value))
-    return new(size, **_with_defaults(options, dtype, CPU)) if dtype else None
-
-
-@rule("scalar_tensor")
-def scalar(value: Any, **options: Any) -> Layout | None:
-    return new((), **options)
-
-
-@rule("new_empty new_zeros new_ones new_full")
-def new_beside(x: Layout, size: Shape, *value: Any, **options: Any) -> Layout | None:
-    return new(size, **_with_defaults(options, x.dtype, x.device))
-
-
-@rule("arange")
-def arange(*bounds: Any, **options: Any) -> Layout | None:
-    start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    if any(type(bound) is not int for bound in bounds) or options.get("dtype") is torch.bool:
-        return None
-    require(
-        step and (stop - start) * step >= 0, "cannot count from {} to {} by {}", start, stop, step
-    )
-    count = math.ceil((stop - start) / step)
-    return new((count,), **_with_defaults(options, torch.int64, CPU))
-
-
-@rule("clone _to_copy empty_like zeros_like ones_like full_like rand_like randn_like")
-def like(x: Layout, *value: Any, **options: Any) -> Layout | None:
-    if not _is_plain(options):
-        return None
-    memory_format = options.get("memory_format") or torch.preserve_format
-    if memory_format == torch.preserve_format:
-        strides = x.stride if is_dense(x) else strides_following(x.shape, [x])
-    elif memory_format == torch.contiguous_format:
-        strides = contiguous_strides(x.shape)
-    else:
-        rank = 4 if memory_format == torch.channels_last else 5
-        require(x.ndim == rank, "{} needs {} dimensions", memory_format, rank)
-        strides = image_like(x, x.shape, channels_last=True).stride
-    dtype, device = options.get("dtype") or x.dtype, options.get("device") or x.device
-    return Layout(x.shape, strides, dtype, device)
-
-
-@rule("fill_ zero_")
-def overwrite(x: Layout, *value: Any) -> Layout | None:
-    return None if value and type(value[0]) is Layout and value[0].shape else x
-
-
-@rule("bernoulli_ uniform_ normal_")
-def randomize(x: Layout, *settings: Any, generator: Any = None) -> Layout | None:
-    return x if x.dtype in FLOATS and Layout not in map(type, settings) else None
 
 
 @rule("copy_")
@@ -123,6 +42,27 @@ def masked_fill(x: Layout, mask: Layout, value: Any) -> Layout | None:
     if type(value) is not Layout and math.isfinite(value):
         require(abs(value) <= torch.finfo(x.dtype).max, "{} overflows {}", value, x.dtype)
     return x.fresh(broadcast([x.shape, mask.shape]))
+
+
+@rule("masked_fill_")
+def masked_fill_in_place(x: Layout, mask: Layout, value: Any) -> Layout | None:
+    filled = None if 0 in x.stride else masked_fill(x, mask, value)
+    require(not filled or filled.shape == x.shape, "the mask does not fit {}", x.shape)
+    return filled and x
+
+
+@rule("repeat")
+def repeat(x: Layout, times: Shape) -> Layout | None:
+    require(len(times) >= x.ndim, "{} has too few repeats for {}", times, x.shape)
+    sizes = (1,) * (len(times) - x.ndim) + x.shape
+    usual = min(times, default=0) > 0
+    return x.fresh([size * n for size, n in zip(sizes, times)]) if usual else None
+
+
+@rule("flip")
+def flip(x: Layout, dims: Shape) -> Layout | None:
+    require(len({axis_of(dim, x.ndim) for dim in dims}) == len(dims), "a dimension is named twice")
+    return like(x)
 
 
 @rule("cat")
@@ -149,7 +89,8 @@ def stack(tensors: tuple[Layout, ...], dim: int = 0) -> Layout | None:
     first = tensors[0]
     require(all(x.shape == first.shape for x in tensors), "stack needs tensors of one shape")
     axis = axis_of(dim, first.ndim + 1)
-    if any(x.stride != contiguous_strides(x.shape) or x.dtype is not first.dtype for x in tensors):
+    may_be_channels_last = is_channels_last(first) or is_channels_last(unsqueeze(first, axis))
+    if may_be_channels_last or any(x.dtype is not first.dtype for x in tensors):
         return None
     return first.fresh((*first.shape[:axis], len(tensors), *first.shape[axis:]))
 
@@ -204,6 +145,20 @@ def reduce(
     sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     kept = sizes if keepdim else [size for axis, size in enumerate(sizes) if axis not in axes]
     return x.fresh(kept, dtype)
+
+
+@rule("var std")
+def spread(
+    x: Layout, dims: Shape | None = None, *, correction: Any = None, keepdim: bool = False
+) -> Layout | None:
+    inexact = x.dtype.is_floating_point or x.dtype.is_complex
+    require(inexact, "a variance needs floats, not {}", x.dtype)
+    return reduce(x, dims, keepdim)
+
+
+@rule("logsumexp")
+def log_sum_exp(x: Layout, dims: Shape, keepdim: bool = False) -> Layout | None:
+    return reduce(x, dims, keepdim) if dims and x.numel() else None
 
 
 @rule("_softmax _log_softmax _safe_softmax")
