@@ -1,7 +1,10 @@
 """How time and memory grow with depth, batch size and sequence length, and the speed of layout."""
 
+import statistics
+import sys
 import time
 import tracemalloc
+from functools import partial
 
 import torch
 from torch import nn
@@ -9,6 +12,7 @@ from torch import nn
 from summarize import summary
 
 FORMATS = "table tree graph edges markdown mermaid dot latex csv json".split()
+ROUNDS = 3
 
 
 class Residual(nn.Module):
@@ -41,27 +45,38 @@ def peak_bytes(work):
     return peak
 
 
-def costs(blocks):
-    """For each format, the time and memory from the call to the text."""
-    model = stack(blocks)
+def text_of(model, format):
+    return summary(model, (1, 8), depth=2, fold=False, verbose=False).render(format, width=100)
 
-    def capture():
-        return summary(model, (1, 8), depth=2, fold=False, verbose=False)
 
-    s, capturing = capture(), (seconds(capture), peak_bytes(capture))
-    for format in FORMATS:
+def growth_in_time(small, large, format):
+    """Ten small calls lie around each large one, so that both sizes meet the same noise."""
 
-        def draw(format=format):
-            return s.view().render(format, width=100)
+    def five_small():
+        return seconds(lambda: [len(text_of(small, format)) for _ in range(5)], 1)
 
-        yield capturing[0] + seconds(draw), max(capturing[1], peak_bytes(draw))
+    def ratio():
+        before, whole = five_small(), seconds(lambda: text_of(large, format), 1)
+        return 10 * whole / (before + five_small())
+
+    return statistics.median(ratio() for _ in range(ROUNDS))
+
+
+def growth_in_memory(small, large, format):
+    less, more = (peak_bytes(partial(text_of, model, format)) for model in (small, large))
+    return more / less
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print("1,000 to 10,000 blocks, unfolded:")
-    for format, small, large in zip(FORMATS, list(costs(1_000)), costs(10_000)):
-        print(f"  {format:9} time {large[0] / small[0]:4.1f}×  memory {large[1] / small[1]:4.1f}×")
+    small, large = stack(1_000), stack(10_000)
+    for format in sys.argv[1:] or FORMATS:
+        text_of(stack(2), format)  # its imports are no part of either figure
+        taken, held = (
+            growth(small, large, format) for growth in (growth_in_time, growth_in_memory)
+        )
+        print(f"  {format:9} time {taken:4.1f}×  memory {held:4.1f}×", flush=True)
 
     model, lstm, gru = stack(50), nn.LSTM(64, 64, 2), nn.GRU(64, 64, 2)
     for label, module, sizes in (

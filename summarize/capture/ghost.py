@@ -21,6 +21,8 @@ class Ghost(Tensor):
     Python can still ask for its values, which are then computed from its recipe.
     """
 
+    __slots__ = ("evaluator", "track", private.IS_PARAMETER)
+
     track: Track
     evaluator: Evaluator
 

@@ -88,7 +88,7 @@ class GhostEngine(Engine):
             self._borrowed[id(memory)] = storage, memory
         ghost = make_ghost(Track(layout, storage), self.evaluator, tensor.requires_grad)
         if vars(tensor):
-            vars(ghost).update({**vars(tensor), **vars(ghost)})
+            vars(ghost).update(vars(tensor))
         if is_parameter(tensor):
             self.make_weight(ghost)
         return ghost
@@ -103,7 +103,7 @@ class GhostEngine(Engine):
         return known
 
     def make_weight(self, ghost: Ghost) -> None:
-        private.mark_as_parameter(ghost)
+        setattr(ghost, private.IS_PARAMETER, True)
         ghost.track.weight = WeightUse()
         assert ghost.track.storage.content is not None
         ghost.track.storage.content.depends |= WEIGHTS

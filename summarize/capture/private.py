@@ -35,6 +35,8 @@ unfused_attention: Any = torch._scaled_dot_product_attention_math
 magic_methods: dict[str, str] = torch.fx.graph.magic_methods
 pad_packed_sequence: Any = torch._pad_packed_sequence
 
+IS_PARAMETER = "_is_param"  # makes any tensor pass for an nn.Parameter
+
 # Keys of a module's __dict__.
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
 # Tables that a forward pass never reads, or reads only by a hook's own unique id.
@@ -48,6 +50,10 @@ SIDE_TABLES = frozenset(
         "_forward_pre_hooks_with_kwargs",
         "_forward_hooks_always_called",
     ]
+)
+OWN_TABLES = frozenset(
+    [PARAMETERS, BUFFERS, CHILDREN, "_non_persistent_buffers_set"]
+    + [f"_{way}{when}_hooks" for way in ("forward", "backward") for when in ("", "_pre")]
 )
 CALL_WITH_HOOKS, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
 
@@ -151,10 +157,6 @@ def dispatch_modes_back_on() -> Iterator[None]:
 
 def has_own_dispatch(tensor: Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-
-
-def mark_as_parameter(tensor: Any) -> None:
-    tensor._is_param = True
 
 
 def take_layout(tensor: Tensor, donor: Tensor) -> None:

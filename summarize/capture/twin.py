@@ -100,20 +100,20 @@ class Twin:
         self.modules.append((module, self.keep(module, twin)))
         if scripted:
             return twin
-        state, copies = vars(twin), self._copies
+        state = vars(twin)
         state.update(vars(module))
         state.pop(private.COMPILED_CALL, None)
         for name, value in state.copy().items():
             held = type(value)
             if held in _SHARED:
                 continue
-            if held not in _TABLES or value:
-                if held is not tuple or not _SHARED.issuperset(map(type, value)):
-                    state[name] = self.of(value)
-            elif name in private.SIDE_TABLES:  # most of a module is empty tables of hooks
-                state[name] = self._side_table
-            else:
-                state[name] = copies.setdefault(id(value), held())
+            if held in _TABLES and not value:  # most of a module is empty tables of hooks
+                if name in private.SIDE_TABLES:
+                    state[name] = self._side_table
+                else:
+                    state[name] = held() if name in private.OWN_TABLES else self.of(value)
+            elif held is not tuple or not _SHARED.issuperset(map(type, value)):
+                state[name] = self.of(value)
         self._disarm(twin)
         return twin
 

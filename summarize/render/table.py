@@ -15,6 +15,7 @@ from summarize.view.lanes import LaneRow, is_plain_chain, lay_out_lanes
 
 _GAP = 2
 _PROSE_COLUMNS = ("settings", "from")  # these may be cut short; numbers and shapes never are
+_FAINT_COLUMNS = ("input", *_PROSE_COLUMNS)
 _LEAST_PROSE = 20
 _LEAST_NAMES = 16
 _ESSENTIAL = 3  # this many columns are worth cutting names for
@@ -49,6 +50,7 @@ def render(view: View, page: Page, *, lanes: bool | None = None) -> list[Line]:
     widths = [(_width(name[:-1]), _width(name)) for name in names]
     columns, name_width, dropped = _fit(view, page, page.width - gutter_width, widths)
     shows_memory = any(column.name == "memory" for column in columns)
+    laid_out = [_laid_out(column, page) for column in columns]
 
     def line(lanes: str, name: Line, at: int) -> Line:
         spans = [
@@ -56,13 +58,9 @@ def render(view: View, page: Page, *, lanes: bool | None = None) -> list[Line]:
             *name,
             (" " * (name_width - _width(name)), ""),
         ]
-        for column in columns:
-            text = column.cells[at]
-            if column.name in _PROSE_COLUMNS:
-                text = page.shorten(text, column.width)
-            faint = column.name in ("input", *_PROSE_COLUMNS) or view.rows[at - 1].is_open
-            text = pad(text, column.width, cells.COLUMNS[column.name].is_number)
-            spans.append((" " * _GAP + text, "bold" if not at else "dim" if faint else ""))
+        for column, texts in zip(columns, laid_out):
+            faint = column.name in _FAINT_COLUMNS or view.rows[at - 1].is_open
+            spans.append((texts[column.cells[at]], "bold" if not at else "dim" if faint else ""))
         return spans
 
     body = [line("", [(" Layer" if laid else "Layer", "bold")], 0)] if view.rows else []
@@ -93,6 +91,16 @@ def render(view: View, page: Page, *, lanes: bool | None = None) -> list[Line]:
         notes.append(f"There is no room for the column {', '.join(dropped)}.")
     heading = captions.heading_lines(view, page)
     return (heading + body if body else heading[:-1]) + captions.closing_lines(view, page, *notes)
+
+
+def _laid_out(column: _Column, page: Page) -> dict[str, str]:
+    """Each distinct cell at the column's width."""
+    is_prose, is_number = column.name in _PROSE_COLUMNS, cells.COLUMNS[column.name].is_number
+    return {
+        text: " " * _GAP
+        + pad(page.shorten(text, column.width) if is_prose else text, column.width, is_number)
+        for text in set(column.cells)
+    }
 
 
 def _width(spans: Line) -> int:
@@ -180,4 +188,4 @@ def _column(view: View, page: Page, name: str, *, roomy: bool) -> _Column:
         cells.COLUMNS[name].title,
         *map(page.text, cells.column_cells(view, name, roomy=roomy)),
     ]
-    return _Column(name, texts, max(map(cell_width, texts)))
+    return _Column(name, texts, max(map(cell_width, set(texts))))

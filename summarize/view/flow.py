@@ -80,9 +80,12 @@ def visible_flow(graph: Graph, *, bookkeeping: bool) -> Flow:
     carried_weights: dict[str, tuple[str, ...]] = {}
     alarm = graph.nonfinite.node if graph.nonfinite else None
     for node in graph.nodes:
-        sources = tuple(dict.fromkeys([s for name in node.sources for s in stands_for[name]]))
+        if len(node.sources) == 1:
+            sources = stands_for[node.sources[0]]
+        else:
+            sources = tuple(dict.fromkeys([s for name in node.sources for s in stands_for[name]]))
         weights = node.weights
-        for name in node.sources:
+        for name in node.sources if carried_weights else ():
             weights += carried_weights.get(name, ())
         if node.bookkeeping and not bookkeeping and node.name != alarm:
             stands_for[node.name] = sources

@@ -152,7 +152,8 @@ def convolution(
         weight = _with_height(weight)
     if not (is_channels_last(x) or is_channels_last(weight)):
         return output
-    if output.ndim != 4 or x.dtype is torch.float64:
+    doubtful = x.dtype is torch.float64 or x.shape[2:] == (1, 1)
+    if output.ndim != 4 or (doubtful and (transposed or groups > 1)):
         return None  # the format depends on the backend that torch picks
     return image_like(output, output.shape, channels_last=True)
 
