@@ -2,16 +2,21 @@
 
     python -m benchmarks.speed [MODEL ...]
 
-One thread, CPU time, the median of the timed calls. Every call gets an input size that the process
-has not seen. Each tool has a process of its own, and all run one after another.
+One thread, CPU time: the first call with the tool's imports, and the median of five more. Every
+call gets an input size that the process has not seen. Each tool has a process of its own, and they
+take turns call by call, so that a noisy minute hits them alike.
 """
 
-import json
+import compileall
+import functools
+import multiprocessing
 import statistics
-import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 import torch
 
@@ -82,40 +87,57 @@ def text_of(tool, model, x):
         return str(torchlens.summary(model, x))
 
 
-def measure(tool, name):
+@functools.cache
+def built(name):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    model, (warm_up, *inputs) = MODELS[name]()
-    text_of(tool, model, warm_up)
-    seconds = []
-    for x in inputs[:CALLS]:
-        start = time.process_time()
-        text_of(tool, model, x)
-        seconds.append(time.process_time() - start)
-    return statistics.median(seconds)
+    return MODELS[name]()
 
 
-def in_new_process(tool, name):
-    """Seconds, or None if the tool cannot run the model."""
-    command = [sys.executable, "-m", "benchmarks.speed", "--one", tool, name]
-    done = subprocess.run(command, capture_output=True, text=True, check=tool == "summarize")
-    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
+def timed_call(tool, name, number):
+    model, inputs = built(name)
+    start = time.process_time()
+    text_of(tool, model, inputs[number])
+    return time.process_time() - start
+
+
+def measure(name):
+    """The seconds of each call of each tool that can run the model."""
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        processes = {tool: stack.enter_context(ProcessPoolExecutor(1, spawn)) for tool in TOOLS}
+        seconds = {tool: [] for tool in TOOLS}
+        for number in range(1 + CALLS):
+            for tool in list(seconds):
+                call = processes[tool].submit(timed_call, tool, name, number)
+                if tool != "summarize" and call.exception():
+                    del seconds[tool]
+                else:
+                    seconds[tool].append(call.result())
+    return seconds
+
+
+def lead(seconds):
+    return min(seconds[tool] for tool in seconds if tool != "summarize") / seconds["summarize"]
 
 
 def main(names):
-    print("| Model | summarize | torchinfo | torchlens | Faster peer / ours |")
-    print("|---|--:|--:|--:|--:|")
-    ratios = []
+    # The peers were compiled to bytecode when they were installed.
+    compileall.compile_dir(Path(__file__).parent.parent / "summarize", quiet=1)
+    print("| Model | summarize | torchinfo | torchlens | Faster peer / ours | In the first call |")
+    print("|---|--:|--:|--:|--:|--:|")
+    leads = []
     for name in names:
-        ours, *peers = times = [in_new_process(tool, name) for tool in TOOLS]
-        ratios.append(min(filter(None, peers)) / ours)
-        cells = [f"{1000 * seconds:,.0f} ms" if seconds else "fails" for seconds in times]
-        print(f"| {name} | {' | '.join(cells)} | {ratios[-1]:.1f}× |", flush=True)
-    print(f"| Geometric mean | | | | {statistics.geometric_mean(ratios):.1f}× |")
+        seconds = measure(name)
+        first = {tool: calls[0] for tool, calls in seconds.items()}
+        later = {tool: statistics.median(calls[1:]) for tool, calls in seconds.items()}
+        leads.append((lead(later), lead(first)))
+        cells = [f"{1000 * later[tool]:,.0f} ms" if tool in later else "fails" for tool in TOOLS]
+        cells += [f"{ratio:.1f}×" for ratio in leads[-1]]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    means = [f"{statistics.geometric_mean(column):.1f}×" for column in zip(*leads)]
+    print(f"| Geometric mean | | | | {' | '.join(means)} |")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--one"]:
-        print(json.dumps(measure(*sys.argv[2:])))
-    else:
-        main(sys.argv[1:] or list(MODELS))
+    main(sys.argv[1:] or list(MODELS))

@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -102,6 +102,8 @@ def attempt(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
                 recorder.add_outputs(output)
         except Exception as raised:
             error = raised
+        if isinstance(tracer, SymbolicTracer) and tracer.objection:  # hooks will start afresh
+            return Outcome(Graph(()), Failure(tracer.objection, "", "", (), {}, ""), True)
         annotate = observer.annotate if observer else None
         inventory = take_inventory(recorder, twin, copy, annotate)
         calls, nodes = assemble(recorder, inventory)
@@ -156,7 +158,7 @@ def _failure(error: Exception, tracer: HookTracer, inventory: Inventory) -> Fail
             return Operand(value.info, (step.name or None) if step else None, value.is_weight)
         return tuple(map(resolve, value)) if isinstance(value, tuple) else value
 
-    failure = Failure(
+    return Failure(
         error,
         inventory.paths.get(id(mishap.frame.module), "") if mishap.frame else "",
         mishap.function,
@@ -167,6 +169,3 @@ def _failure(error: Exception, tracer: HookTracer, inventory: Inventory) -> Fail
         is_endless=isinstance(error, (TooLong, RecursionError)),
         certain=error is tracer.engine.refusal,
     )
-    if isinstance(tracer, SymbolicTracer) and tracer.objection:
-        return replace(failure, error=tracer.objection, certain=False)
-    return failure

@@ -51,8 +51,6 @@ class SymbolicTracer(HookTracer):
 
         proxies = _map((args, kwargs), Tensor, placeholder)
         output = model(*proxies[0], **proxies[1])
-        if self.objection:  # the model caught it, and went on along some other path
-            raise self.objection
         self.graph.output(self._as_argument(output))
         return _values(output)
 
