@@ -4,7 +4,8 @@
 
 One thread, CPU time: the first call with the tool's imports, and the median of five more. Every
 call gets an input size that the process has not seen. Each tool has a process of its own, and they
-take turns call by call, so that a noisy minute hits them alike.
+take turns call by call, so that a noisy minute hits them alike. torchvision and transformers load
+dynamo and sympy before any call; startup.py shows a process without them.
 """
 
 import compileall
@@ -14,7 +15,7 @@ import statistics
 import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -110,10 +111,13 @@ def measure(name):
         for number in range(1 + CALLS):
             for tool in list(seconds):
                 call = processes[tool].submit(timed_call, tool, name, number)
-                if tool != "summarize" and call.exception():
-                    del seconds[tool]
-                else:
+                try:
                     seconds[tool].append(call.result())
+                except Exception as error:
+                    if tool == "summarize" or isinstance(error, (ImportError, BrokenExecutor)):
+                        raise
+                    print(f"{tool} cannot run {name}: {error!r}", file=sys.stderr)
+                    del seconds[tool]
     return seconds
 
 

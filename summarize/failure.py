@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from summarize.graph import TensorInfo
@@ -26,11 +26,11 @@ class Failure:
     """`function` is the torch function that raised; it is empty if Python code did."""
 
     error: Exception
-    module: str
-    function: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    location: str
+    module: str = ""
+    function: str = ""
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    location: str = ""
     # A limit of ours stopped the run, and the model may be fine.
     ours: bool = False
     is_endless: bool = False

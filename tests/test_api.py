@@ -119,7 +119,14 @@ def test_progress_shows_on_a_terminal_and_leaves_no_trace(is_terminal, monkeypat
     with progress.progress("working"):
         while is_terminal and not stream.getvalue():
             time.sleep(0.01)
-    screen = ""
-    for overwrite in stream.getvalue().split("\r"):
-        screen = overwrite + screen[len(overwrite) :]
-    assert ("working" in stream.getvalue(), screen.strip()) == (is_terminal, "")
+        print("hi", file=sys.stderr)
+        print("wait", end="", file=sys.stderr)
+        time.sleep(0.2)
+        print(" for it", file=sys.stderr)
+    screen = []
+    for line in stream.getvalue().split("\n"):
+        screen.append("")
+        for overwrite in line.split("\r"):
+            screen[-1] = (overwrite + screen[-1][len(overwrite) :]).rstrip()
+    assert ("working" in stream.getvalue(), screen) == (is_terminal, ["hi", "wait for it", ""])
+    assert sys.stderr is stream

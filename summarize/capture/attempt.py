@@ -43,7 +43,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`graph` holds what ran, even if the pass failed."""
+    """`graph` holds what ran, even if the pass failed, but nothing if torch.fx gave way."""
 
     graph: Graph
     failure: Failure | None
@@ -103,7 +103,7 @@ def attempt(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
         except Exception as raised:
             error = raised
         if isinstance(tracer, SymbolicTracer) and tracer.objection:  # hooks will start afresh
-            return Outcome(Graph(()), Failure(tracer.objection, "", "", (), {}, ""), True)
+            return Outcome(Graph(modules=()), Failure(tracer.objection), has_all_data=True)
         annotate = observer.annotate if observer else None
         inventory = take_inventory(recorder, twin, copy, annotate)
         calls, nodes = assemble(recorder, inventory)

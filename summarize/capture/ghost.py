@@ -21,6 +21,7 @@ class Ghost(Tensor):
     Python can still ask for its values, which are then computed from its recipe.
     """
 
+    # Every weight and result gets a ghost, so a dict for each would add up.
     __slots__ = ("evaluator", "track", private.IS_PARAMETER)
 
     track: Track

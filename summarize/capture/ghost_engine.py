@@ -115,7 +115,7 @@ class GhostEngine(Engine):
         return make_ghost(Track(layout, storage), self.evaluator)
 
     def call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        whole = whole_operator(func, args, kwargs)
+        whole = whole_operator(func, args, kwargs, self)
         if whole is None or self.step is None:
             func, args = with_real_sizes(func, args)
             return func(*args, **kwargs)

@@ -23,7 +23,6 @@ make_wrapper_tensor: Callable[..., Any] = Tensor._make_wrapper_subclass
 forbid_raw_access: Callable[[Tensor], None] = _C._set_throw_on_mutable_data_ptr
 no_torch_function: Any = _C._disabled_torch_function_impl
 without_function_modes: Callable[[], AbstractContextManager[None]] = _C.DisableTorchFunction
-any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 next_autograd_number: Callable[[], int] = _C._autograd._get_sequence_nr
 optimized_execution: Callable[[bool], AbstractContextManager[None]] = (
     torch.jit._fuser.optimized_execution
@@ -51,9 +50,10 @@ SIDE_TABLES = frozenset(
         "_forward_hooks_always_called",
     ]
 )
-OWN_TABLES = frozenset(
-    [PARAMETERS, BUFFERS, CHILDREN, "_non_persistent_buffers_set"]
-    + [f"_{way}{when}_hooks" for way in ("forward", "backward") for when in ("", "_pre")]
+# Tables that only torch itself refers to.
+UNSHARED_TABLES = frozenset(
+    [f"_{way}{when}_hooks" for way in ("forward", "backward") for when in ("", "_pre")]
+    + ["_non_persistent_buffers_set"]
 )
 CALL_WITH_HOOKS, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
 
@@ -204,8 +204,14 @@ def has_global_hooks() -> bool:
     )
 
 
-def in_forward_mode_ad() -> bool:
-    return forward_ad._current_level >= 0
+def dispatches_straight_to(mode: object) -> bool:
+    """Whether no autograd, autocast, tracer, transform or other mode would see a call first."""
+    if _C.is_grad_enabled() or _C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
+        return False
+    if _C._is_tracing() or _C._are_functorch_transforms_active():
+        return False
+    depth = _C._len_torch_dispatch_stack()
+    return depth > 0 and _C._get_dispatch_stack_at(depth - 1) is mode
 
 
 def version_of(tensor: Tensor) -> int:

@@ -2,6 +2,7 @@
 
 Without gradients or autocast, the commonest ones need nothing that the dispatcher would add. Each
 entry of `_WHOLE` names the one operator that the call comes to, or returns None to leave it alone.
+Views have no entry: only the dispatcher can tie one to its base, and to its base's version.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.nn import functional
 
 from summarize.capture import private
 from summarize.capture.ghost import Ghost
-from summarize.capture.layout import Shape, contiguous_strides
+from summarize.capture.layout import contiguous_strides
 from summarize.capture.ops import Op, describe
 from summarize.capture.recurrent import RECURRENT, pad_packed, whole_sequence
 
@@ -35,14 +37,19 @@ _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
 }
 
 
-def whole_operator(func: Any, args: Any, kwargs: Any) -> Whole | None:
+def whole_operator(func: Any, args: Any, kwargs: Any, engine: object) -> Whole | None:
     """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""
     shortcut = _WHOLE.get(func)
     if shortcut is None and type(func).__name__ != _FLEX_ATTENTION:
         return None
-    if torch.is_grad_enabled() or private.any_autocast_enabled() or private.in_forward_mode_ad():
+    if not private.dispatches_straight_to(engine):
         return None
-    return shortcut(args, kwargs) if shortcut else (describe(func), args[:3])
+    whole = shortcut(args, kwargs) if shortcut else (describe(func), args[:3])
+    if whole and whole[0].writes:
+        if type(args[0]) is not Ghost or args[0].is_inference():
+            return None
+        increment_version(args[0])  # so that a later backward pass notices the change
+    return whole
 
 
 def with_real_sizes(func: Any, args: Any) -> tuple[Any, Any]:
@@ -62,29 +69,9 @@ def with_real_sizes(func: Any, args: Any) -> tuple[Any, Any]:
 def _as_given(operator: private.Operator, *signatures: tuple[type, ...]) -> Shortcut:
     """For a function that only hands its arguments on, when they are of one of these types."""
     op = describe(operator)
-
-    def shortcut(args: Any, kwargs: Any) -> Whole | None:
-        if kwargs or tuple(map(type, args)) not in signatures:
-            return None
-        # Even without gradients, a view takes `requires_grad` from its base.
-        return None if op.is_view and args[0].requires_grad else (op, args)
-
-    return shortcut
-
-
-def _with_sizes(operator: private.Operator, *, if_contiguous: bool = False) -> Shortcut:
-    """For a view that takes `(2, 3)` or `2, 3`."""
-    op = describe(operator)
-
-    def shortcut(args: Any, kwargs: Any) -> Whole | None:
-        if kwargs or len(args) < 2 or type(args[0]) is not Ghost or args[0].requires_grad:
-            return None
-        sizes = args[1] if len(args) == 2 and type(args[1]) in (tuple, torch.Size) else args[1:]
-        if set(map(type, sizes)) != {int} or (if_contiguous and not _is_contiguous(args[0])):
-            return None
-        return op, (args[0], tuple(sizes))
-
-    return shortcut
+    return lambda args, kwargs: (
+        (op, args) if not kwargs and tuple(map(type, args)) in signatures else None
+    )
 
 
 def _activation(operator: private.Operator, in_place: private.Operator) -> Shortcut:
@@ -92,11 +79,6 @@ def _activation(operator: private.Operator, in_place: private.Operator) -> Short
         describe(in_place if kwargs.get("inplace") else operator),
         args[:1],
     )
-
-
-def _is_contiguous(x: Ghost) -> bool:
-    shape: Shape = x.track.layout.shape
-    return x.track.layout.stride == contiguous_strides(shape)
 
 
 def _cat(args: Any, kwargs: Any) -> Whole | None:
@@ -112,7 +94,8 @@ def _linear(args: Any, kwargs: Any) -> Whole | None:
     """Torch makes four operators of it. On other input it also copies, which the peak needs."""
     if kwargs or type(args[0]) is not Ghost or type(args[1]) is not Ghost:
         return None
-    usual = args[1].dim() == 2 and args[0].dim() and _is_contiguous(args[0])
+    x, weight = args[0].track.layout, args[1].track.layout
+    usual = weight.ndim == 2 and x.shape and x.stride == contiguous_strides(x.shape)
     return (describe(aten.linear.default), args) if usual else None
 
 
@@ -145,8 +128,6 @@ _METHODS_AND_FUNCTIONS = {
     },
     "pow": _as_given(aten.pow.Tensor_Scalar, *_WITH_NUMBER),
     "addmm": _as_given(aten.addmm.default, (Ghost, Ghost, Ghost)),
-    "transpose": _as_given(aten.transpose.int, (Ghost, int, int)),
-    "unsqueeze": _as_given(aten.unsqueeze.default, (Ghost, int)),
 }
 _WHOLE: dict[Any, Shortcut] = {
     **{
@@ -155,9 +136,6 @@ _WHOLE: dict[Any, Shortcut] = {
         for owner in (Tensor, torch)
     },
     Tensor.add_: _as_given(aten.add_.Tensor, (Ghost, Ghost)),
-    Tensor.view: _with_sizes(aten.view.default),
-    Tensor.reshape: _with_sizes(aten.view.default, if_contiguous=True),
-    Tensor.permute: _with_sizes(aten.permute.default),
     torch.cat: _cat,
     functional.linear: _linear,
     functional.conv2d: _conv2d,

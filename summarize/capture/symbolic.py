@@ -30,14 +30,17 @@ _CONSTANTS = {int, float, bool, str, type(None), torch.dtype, torch.device, type
 
 
 class SymbolicTracer(HookTracer):
-    """Builds `graph` while it feeds the recorder."""
+    """Builds the `graph` that fx's proxies stand in, while it feeds the recorder.
+
+    A summary is made from the recorder alone, so that it is the same under both tracers.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder)
         self.graph = fx.Graph()
         self.objection: TraceError | None = None
         self._builder = _Builder(self)
-        self._in_leaf = False
+        self._in_leaf = self._repeated_objection = False
 
     def run(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         if isinstance(model, torch.jit.ScriptModule):
@@ -66,7 +69,9 @@ class SymbolicTracer(HookTracer):
     def call_module(
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
-        if self.objection:  # the model caught it, but the rest of this pass would be wasted
+        if self.objection and not self._repeated_objection:
+            # The model caught it, so the rest is wasted. Only once, or a retry loop would not end.
+            self._repeated_objection = True
             raise self.objection
         is_leaf = not private.children_of(module) or is_builtin_layer(module)
         if self.recorder.frame is None or self._in_leaf or not is_leaf:

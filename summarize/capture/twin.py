@@ -110,8 +110,10 @@ class Twin:
             if held in _TABLES and not value:  # most of a module is empty tables of hooks
                 if name in private.SIDE_TABLES:
                     state[name] = self._side_table
+                elif name in private.UNSHARED_TABLES:
+                    state[name] = held()
                 else:
-                    state[name] = held() if name in private.OWN_TABLES else self.of(value)
+                    state[name] = self._copies.setdefault(id(value), held())
             elif held is not tuple or not _SHARED.issuperset(map(type, value)):
                 state[name] = self.of(value)
         self._disarm(twin)

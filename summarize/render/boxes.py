@@ -11,16 +11,20 @@ from summarize.render.palette import COLOURS, family
 from summarize.render.text import Line, Page, cell_width
 from summarize.view import Row, View
 from summarize.view.item import Item
-from summarize.view.layers import lay_out_layers
+from summarize.view.layers import TooWide, lay_out_layers
 from summarize.view.placement import Block, Placer
 from summarize.view.wiring import Wire
 
 _LONGEST_LINE, _LONGEST_WORD = 60, 28
+_FRAME_WIDTH = 4  # what a frame adds to its contents
 
 
 def render(view: View, page: Page) -> list[Line]:
     """Closes modules until the drawing fits, and gives way to lanes if it never does."""
-    narrowed = view
+    too_deep = {
+        row.item for row in view.rows if row.is_frame and _FRAME_WIDTH * len(row.last) > page.width
+    }
+    narrowed = view.with_open(view.opened - too_deep) if too_deep else view
     while view.flow.nodes and any(row.is_vertex for row in narrowed.rows):
         drawing = _Drawing(narrowed, page)
         whole = drawing.fit()
@@ -49,7 +53,7 @@ def _widest_frames(view: View, whole: Block | None, width: int) -> set[Item]:
                     for block in child.children
                     if block.children and block.row is not None
                 ]
-                yield from list(too_wide(child, room - 4)) or [
+                yield from list(too_wide(child, room - _FRAME_WIDTH)) or [
                     view.rows[row].item for row in inner or [child.row]
                 ]
 
@@ -66,8 +70,10 @@ class _Drawing:
 
     def fit(self) -> Block | None:
         """The first placement that fits, or else the narrowest. None if it is hopeless."""
-        layers, width = lay_out_layers(self._view), self._page.width
-        if any(2 * len(rank) > width for ranks in layers.ranks.values() for rank in ranks):
+        width = self._page.width
+        try:
+            layers = lay_out_layers(self._view, width // 2)
+        except TooWide:
             return None
         tried = []
         for room, centred in (

@@ -6,8 +6,10 @@ rows read it, and takes one slot in every rank that it has to pass.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from summarize.view import View
@@ -35,10 +37,15 @@ class Layers:
         return [slot.row] if slot.passing else self.nets_out[slot.row]
 
 
-def lay_out_layers(view: View) -> Layers:
+class TooWide(Exception):
+    """Some rank needs more slots than there is room for."""
+
+
+def lay_out_layers(view: View, most_slots: float = math.inf) -> Layers:
     rows = view.rows
     layers = Layers({}, defaultdict(list), defaultdict(list))
     entered: set[tuple[int, int]] = set()
+    left: set[tuple[int, int]] = set()
     for net, target in view.edges:
         upper: int | None = net
         lower: int | None = target
@@ -49,7 +56,8 @@ def lay_out_layers(view: View) -> Layers:
                     layers.nets_in[lower].append(net)
                 lower = rows[lower].parent
             elif upper is not None:
-                if net not in layers.nets_out[upper]:
+                if (upper, net) not in left:
+                    left.add((upper, net))
                     layers.nets_out[upper].append(net)
                 upper = rows[upper].parent
     members: dict[int | None, list[int]] = defaultdict(list)
@@ -57,11 +65,13 @@ def lay_out_layers(view: View) -> Layers:
         if row.item.in_flow:
             members[row.parent].append(index)
     for frame, children in members.items():
-        layers.ranks[frame] = _ordered(layers, frame, _ranked(layers, frame, children))
+        layers.ranks[frame] = _ordered(layers, frame, _ranked(layers, frame, children, most_slots))
     return layers
 
 
-def _ranked(layers: Layers, frame: int | None, children: list[int]) -> list[list[Slot]]:
+def _ranked(
+    layers: Layers, frame: int | None, children: list[int], most_slots: float
+) -> list[list[Slot]]:
     made_at = dict.fromkeys(layers.nets_in[frame], -1)
     read_at: dict[int, list[int]] = defaultdict(list)
     rank_of = {}
@@ -79,8 +89,16 @@ def _ranked(layers: Layers, frame: int | None, children: list[int]) -> list[list
             rank_of[child] = min(min(read_at[net]) for net in nets) - 1
             made_at.update(dict.fromkeys(nets, rank_of[child]))
         ranks[rank_of[child]].append(Slot(child, False))
-    for net, readers in read_at.items():
-        for rank in range(made_at[net] + 1, max(readers)):
+    passes = {net: range(made_at[net] + 1, max(readers)) for net, readers in read_at.items()}
+    # Counted first, because a thousand nets that each pass a thousand ranks are slow to list.
+    changes = [0] * (len(ranks) + 1)
+    for span in filter(None, passes.values()):
+        changes[span.start] += 1
+        changes[span.stop] -= 1
+    if any(len(rank) + passing > most_slots for rank, passing in zip(ranks, accumulate(changes))):
+        raise TooWide
+    for net, span in passes.items():
+        for rank in span:
             ranks[rank].append(Slot(net, True))
     return [rank for rank in ranks if rank]
 

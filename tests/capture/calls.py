@@ -183,6 +183,27 @@ def pair(d, dtype=None):
     return [d.tensor(shape), d.broadcastable(shape, dtype)]
 
 
+def grid_sample(d):
+    x = d.image()
+    grid = d.tensor([d.near(len(x)), *d.ints(2), d.near(2)])
+    return aten.grid_sampler_2d.default, x, grid, d.int(0, 2), d.int(0, 2), False
+
+
+def weight_norm(d):
+    direction = d.tensor(d.shape(2), plain=True)
+    length = d.tensor([len(direction), *[1] * (direction.dim() - 1)], plain=True)
+    return aten._weight_norm_interface.default, direction, length
+
+
+def filler(d):
+    return d.mostly(d.pick(1, 2.5), 1e39, -1e39)
+
+
+def target(d):
+    x = d.tensor(d.shape())
+    return d.mostly(x, x.expand(2, *x.shape))
+
+
 def reduction(op, rest=lambda d: ()):
     return lambda d: (op, d.tensor(d.shape()), d.ints(d.int(0, 2), -2, 2), *rest(d))
 
@@ -234,6 +255,7 @@ CALLS = {
         aten.constant_pad_nd.default,
         d.tensor(d.shape(1)),
         d.ints(d.pick(2, 4, 3), 0, 1),
+        filler(d),
     ),
     "roll": lambda d: (aten.roll.default, d.tensor(d.shape(1)), [1], [d.int(-2, 2)]),
     "embedding": lambda d: (
@@ -261,7 +283,7 @@ CALLS = {
         d.pick(1.0, -1e39),
     ),
     "copy_": lambda d: (aten.copy_.default, *pair(d)),
-    "fill_": lambda d: (aten.fill_.Scalar, d.tensor(d.shape()), 1),
+    "fill_": lambda d: (aten.fill_.Scalar, target(d), filler(d)),
     "arange": lambda d: (
         aten.arange.start_step,
         *[n * d.pick(1, 1, 0.3) for n in d.ints(3, -4, 6)],
@@ -277,20 +299,35 @@ CALLS = {
     "dot": lambda d: (aten.dot.default, (x := d.tensor([d.int()])), d.tensor([d.near(len(x))])),
     "reflection_pad2d": lambda d: (aten.reflection_pad2d.default, d.image(), d.ints(4, 0, 2)),
     "masked_fill_": lambda d: (aten.masked_fill_.Scalar, *pair(d, d.mostly(torch.bool, None)), 1.0),
-    "bernoulli_": lambda d: (aten.bernoulli_.float, d.tensor(d.shape()), d.mostly(0.5, 2.0)),
-    "full": lambda d: (aten.full.default, d.shape(), d.pick(1, 1.0, True)),
-    "full_like": lambda d: (aten.full_like.default, d.tensor(d.shape()), 1),
-    "new_full": lambda d: (aten.new_full.default, d.tensor([2]), d.shape(), 1),
+    "bernoulli_": lambda d: (aten.bernoulli_.float, target(d), d.mostly(0.5, 2.0)),
+    "full": lambda d: (aten.full.default, d.shape(), d.pick(1, 1.0, True, 1e39)),
+    "nonzero_static": lambda d: (
+        aten.nonzero_static.default,
+        d.tensor(d.shape()),
+        {"size": d.int(-1)},
+    ),
+    "randint": lambda d: (aten.randint.low, *d.ints(2, -2), d.shape()),
+    "var_mean": reduction(aten.var_mean.correction),
+    "std_mean": reduction(aten.std_mean.correction),
+    "log_sigmoid_forward": lambda d: (aten.log_sigmoid_forward.default, d.tensor(d.shape())),
+    "im2col": lambda d: (
+        aten.im2col.default,
+        d.image(),
+        d.ints(2),
+        d.ints(2),
+        d.ints(2, 0, 1),
+        d.ints(2),
+    ),
+    "grid_sampler_2d": grid_sample,
+    "_weight_norm_interface": weight_norm,
+    "full_like": lambda d: (aten.full_like.default, d.tensor(d.shape()), filler(d)),
+    "new_full": lambda d: (aten.new_full.default, d.tensor([2]), d.shape(), filler(d)),
     "scalar_tensor": lambda d: (aten.scalar_tensor.default, d.pick(1, 1.0)),
 }
 for name in "clone _to_copy empty_like zeros_like ones_like rand_like randn_like zero_".split():
     CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.tensor(d.shape()))
 for name in "uniform_ normal_".split():
-    CALLS[name] = lambda d, name=name: (
-        getattr(aten, name).default,
-        d.tensor(d.shape()),
-        *d.ints(2, -1),
-    )
+    CALLS[name] = lambda d, name=name: (getattr(aten, name).default, target(d), *d.ints(2, -1))
 CALLS["empty"] = lambda d: (aten.empty.memory_format, d.ints(2, -1))
 for name in "zeros ones rand randn".split():
     CALLS[name] = lambda d, name=name: (getattr(aten, name).default, d.ints(2, -1))

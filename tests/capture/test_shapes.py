@@ -45,17 +45,18 @@ def test_every_rule_is_tested():
 @given(data=st.data())
 def test_rule_matches_the_real_kernel(name, data):
     op, *args = (CALLS | VIEWS)[name](Dice(data))
+    kwargs = args.pop() if type(args[-1]) is dict else {}
     try:
-        ours = apply_own_rule(describe(op), frozen(args), {})
+        ours = apply_own_rule(describe(op), frozen(args), kwargs)
     except Unsure:
         ours = None
     except Refused:
         with pytest.raises((RuntimeError, IndexError, ValueError)):
-            op(*args)
+            op(*args, **kwargs)
         return
     assume(ours is not None)
     with torch.no_grad():
-        real = frozen(op(*args))
+        real = frozen(op(*args, **kwargs))
     count = 3 if name == "mkldnn_rnn_layer" else None  # its workspace is an estimate
     assert facts(ours)[:count] == facts(real)[:count]
     assert name not in VIEWS or ours == real  # every stride, and the offset
@@ -84,6 +85,14 @@ def test_structured_operators_match_the_real_kernel(name, data):
             infer(describe(op), frozen(args), {})
     else:
         assert facts(infer(describe(op), frozen(args), {})) == real
+
+
+@pytest.mark.parametrize("rows", [4, 1 << 20])
+def test_integers_are_refused_where_the_real_kernel_refuses_them(rows):
+    x = layout_of(torch.zeros(4, 4, dtype=torch.int64)).fresh((rows, 4))
+    with pytest.raises(RuntimeError, match="Long"):
+        infer(describe(aten.mse_loss.default), (x, x), {})
+    assert infer(describe(aten.cumsum.default), (x, 0), {}) == x
 
 
 @given(data=st.data())

@@ -9,23 +9,19 @@ from hypothesis import strategies as st
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
-from summarize import ForwardError
+from summarize import ForwardError, training_memory
 from summarize.capture import shortcuts
 from summarize.capture.recurrent import RECURRENT
 from tests.capture.calls import pair
 from tests.capture.dice import Dice
-from tests.capture.view_calls import permuted, reshaped
 from tests.models import Fn, edges_of, summary
 
 
 def operands(d):
     x, y = pair(d)
     return x, d.pick(y, 2, 0.5, True)
-
-
-def sized(d, x, sizes):
-    return (x, *d.pick(sizes, [tuple(sizes)], [sizes]))
 
 
 def linear(d):
@@ -51,11 +47,6 @@ ARGUMENTS = {
     ),
     "add_": pair,
     "addmm": lambda d: (d.broadcastable([2, 3]), d.tensor([2, 4]), d.tensor([d.near(4), 3])),
-    "transpose": lambda d: (d.tensor(d.shape()), *d.ints(2, -3, 3)),
-    "unsqueeze": lambda d: (d.tensor(d.shape()), d.int(-3, 3)),
-    "view": lambda d: sized(d, *reshaped(d, None)[1:]),
-    "reshape": lambda d: sized(d, *reshaped(d, None)[1:]),
-    "permute": lambda d: sized(d, *permuted(d)[1:]),
     "cat": lambda d: (pair(d), *d.ints(d.int(0, 1), -2, 2)),
     "linear": linear,
     "conv2d": conv2d,
@@ -111,3 +102,58 @@ def test_forward_mode_derivatives_are_followed():
 
     s = summary(Fn(with_tangent, fc=nn.Linear(4, 3)), (2, 4), tracer="hooks")
     assert [output.shape for output in s.outputs] == [(2, 3)]
+
+
+CHANGES = {
+    "add": lambda x: x.add_(x),
+    "relu": lambda x: functional.relu(x, inplace=True),
+    "through a view": lambda x: x.view(-1).mul_(2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_without_gradients_still_spoils_backward(change):
+    def forward(m, x):
+        y = m.fc(x) * m.scale
+        with torch.no_grad():
+            CHANGES[change](m.scale)
+        return y
+
+    model = Fn(forward, fc=nn.Linear(4, 4), scale=torch.ones(4))
+    with pytest.raises(Exception, match="backward would fail"):
+        training_memory(model, (2, 4))
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        model(torch.rand(2, 4)).sum().backward()
+
+
+def test_an_inference_tensor_still_refuses_a_later_change():
+    def forward(_, x):
+        with torch.inference_mode():
+            y = x * 2
+        return y.add_(x)
+
+    with pytest.raises(ForwardError, match="inference tensor"):
+        summary(Fn(forward), (2, 4))
+
+
+def test_a_transform_needs_no_real_run():
+    def forward(m, x):
+        def energy(y):
+            with torch.no_grad():
+                scale = m.scale * 2
+                scale.add_(scale.view(-1).neg())
+            return (y * scale).sum()
+
+        return torch.func.grad(energy)(x)
+
+    s = summary(Fn(forward, scale=torch.ones(4)), (2, 4))
+    assert (s.outputs[0].shape, s.executed) == ((2, 4), False)
+
+
+def test_a_dispatch_mode_inside_forward_sees_every_operator():
+    def forward(_, x):
+        with FlopCounterMode(display=False) as counter:
+            torch.addmm(x, x, x)
+        return x.new_zeros(counter.get_total_flops())
+
+    assert summary(Fn(forward), (4, 4)).outputs[0].shape == (2 * 4**3,)

@@ -162,6 +162,21 @@ def test_an_fx_pass_ends_soon_after_the_model_caught_its_objection():
     assert (summary(model, (1, 2)).tracer, calls.call_count) == ("hooks", 1)
 
 
+def test_a_retry_loop_outlives_an_objection():
+    def stubborn(m, x):
+        with contextlib.suppress(Exception):
+            float(x.max())
+        for tries in range(1, 100):
+            with contextlib.suppress(Exception):
+                return m.fc(x)
+            count(tries)
+        return x
+
+    count = mock.Mock()
+    assert summary(Fn(stubborn, fc=nn.Linear(2, 2)), (1, 2)).macs == 4
+    assert count.call_count == 1
+
+
 def test_the_fx_graph_is_whole():
     model = Fn(lambda m, x: torch.cat(m.fc(x).chunk(2)) + x, fc=nn.Linear(2, 2))
     with mock.patch.object(torch.fx.Graph, "output", autospec=True) as output:

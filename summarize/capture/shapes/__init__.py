@@ -26,7 +26,8 @@ from summarize.capture.shapes.structured import allocate_results
 
 __all__ = ["NeedsValues", "apply_own_rule", "infer", "layouts_of_result"]
 
-_MAX_PROBE_BYTES, _QUICK_PROBE_BYTES = 1 << 30, 1 << 22
+_MAX_PROBE_BYTES, _QUICK_PROBE_BYTES = 1 << 30, 1 << 16
+_ABOUT_DTYPES = "dtype|scalar type|same type|floating point|for '(Long|Int|Short|Char|Byte|Bool)'"
 
 
 def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -53,21 +54,30 @@ def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.depends_on_values or op.namespace != "aten" or _is_about_meta(objection):
             raise NeedsValues from None
         return _ask_real_kernel(op, args, kwargs, objection)
-    _confirm_mixed_dtypes(op, args, kwargs)
+    # An operator that makes much from little, such as `repeat`, has no cheap miniature.
+    if _bytes_of(result) < _QUICK_PROBE_BYTES + 2 * _bytes_of(args):
+        _confirm_dtypes(op, args, kwargs)
     return result
 
 
-def _confirm_mixed_dtypes(op: Op, args: Any, kwargs: dict[str, Any]) -> None:
-    """Meta kernels overlook many of these. Small ones are quick to put to the real kernel."""
+def _bytes_of(values: Any) -> int:
+    return sum(x.storage_bytes() for x in flatten(values, Layout))
+
+
+def _confirm_dtypes(op: Op, args: Any, kwargs: dict[str, Any]) -> None:
+    """Meta kernels overlook integers and mixed dtypes. The real kernel is asked, in miniature."""
     operands = flatten(args, Layout)
-    if op.namespace != "aten" or "backward" in op.name or len({x.dtype for x in operands}) < 2:
+    if op.namespace != "aten" or op.is_view or "backward" in op.name or not operands:
         return
-    if sum(x.storage_bytes() for x in operands) < _QUICK_PROBE_BYTES:
-        try:
-            _run_on(operands[0].device, op, args, kwargs)
-        except (RuntimeError, IndexError) as error:  # zeros may be wrong for it in other ways
-            if re.search("dtype|scalar type|same type", str(error)):
-                raise
+    if len({x.dtype for x in operands}) == 1 and operands[0].dtype.is_floating_point:
+        return
+    if _bytes_of(args) >= _QUICK_PROBE_BYTES:
+        args = map_layouts(args, lambda x: x.fresh([min(size, 2) for size in x.shape]))
+    try:
+        _run_on(operands[0].device, op, args, kwargs)
+    except (RuntimeError, IndexError) as error:  # zeros or sizes may be wrong for it in other ways
+        if re.search(_ABOUT_DTYPES, str(error)):
+            raise
 
 
 def _is_about_meta(objection: Exception) -> bool:
@@ -89,7 +99,7 @@ def apply_own_rule(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _ask_real_kernel(op: Op, args: Any, kwargs: dict[str, Any], objection: Exception) -> Any:
     operands = flatten([args, list(kwargs.values())], Layout)
-    if not operands or sum(layout.storage_bytes() for layout in operands) > _MAX_PROBE_BYTES:
+    if not operands or _bytes_of(operands) > _MAX_PROBE_BYTES:
         raise objection
     try:
         return _run_on(operands[0].device, op, args, kwargs)

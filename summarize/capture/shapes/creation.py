@@ -13,6 +13,8 @@ from summarize.capture.shapes.rules import (
     image_like,
     is_dense,
     require,
+    require_room_for,
+    require_writable,
     rule,
     strides_following,
 )
@@ -67,10 +69,25 @@ def evenly_spaced(start: Any, stop: Any, steps: int, **options: Any) -> Layout |
     return new((steps,), **options) if usual else None
 
 
+@rule("randint")
+def new_integers(*arguments: Any, generator: Any = None, **options: Any) -> Layout | None:
+    *bounds, size = arguments
+    low, high = (0, *bounds)[-2:]
+    require(low < high, "the range from {} to {} is empty", low, high)
+    usual = options.get("dtype") in (None, torch.int64)
+    return new(size, **_with_defaults(options, torch.int64, CPU)) if usual else None
+
+
+def _filled(result: Layout | None, *value: Any) -> Layout | None:
+    if result is not None and value:
+        require_room_for(value[0], result)
+    return result
+
+
 @rule("full")
 def full(size: Shape, value: Any, **options: Any) -> Layout | None:
     dtype = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype()}.get(type(value))
-    return new(size, **_with_defaults(options, dtype, CPU)) if dtype else None
+    return _filled(new(size, **_with_defaults(options, dtype, CPU)), value) if dtype else None
 
 
 @rule("scalar_tensor")
@@ -80,7 +97,7 @@ def scalar(value: Any, **options: Any) -> Layout | None:
 
 @rule("new_empty new_zeros new_ones new_full")
 def new_beside(x: Layout, size: Shape, *value: Any, **options: Any) -> Layout | None:
-    return new(size, **_with_defaults(options, x.dtype, x.device))
+    return _filled(new(size, **_with_defaults(options, x.dtype, x.device)), *value)
 
 
 @rule("arange")
@@ -88,7 +105,8 @@ def arange(*bounds: Any, **options: Any) -> Layout | None:
     start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     kinds = set(map(type, bounds))
     dtype = options.get("dtype") or (torch.int64 if kinds == {int} else torch.get_default_dtype())
-    if kinds - {int, float} or dtype is torch.bool or (float in kinds and dtype not in FLOATS):
+    require(not dtype.is_complex and dtype is not torch.bool, "cannot count in {}", dtype)
+    if kinds - {int, float} or (float in kinds and dtype not in FLOATS):
         return None
     require(all(map(math.isfinite, bounds)), "cannot count from {} to {}", start, stop)
     require(
@@ -112,7 +130,7 @@ def like(x: Layout, *value: Any, **options: Any) -> Layout | None:
         require(x.ndim == rank, "{} needs {} dimensions", memory_format, rank)
         strides = image_like(x, x.shape, channels_last=True).stride
     dtype, device = options.get("dtype") or x.dtype, options.get("device") or x.device
-    return Layout(x.shape, strides, dtype, device)
+    return _filled(Layout(x.shape, strides, dtype, device), *value)
 
 
 @rule("rand_like randn_like")
@@ -122,7 +140,7 @@ def random_like(x: Layout, **options: Any) -> Layout | None:
 
 @rule("fill_ zero_")
 def overwrite(x: Layout, *value: Any) -> Layout | None:
-    return None if value and type(value[0]) is Layout and value[0].shape else x
+    return None if value and type(value[0]) is Layout and value[0].shape else _filled(x, *value)
 
 
 @rule("bernoulli_")
@@ -130,16 +148,21 @@ def toss(x: Layout, chance: Any = 0.5, *, generator: Any = None) -> Layout | Non
     if x.dtype not in FLOATS or type(chance) is Layout:
         return None
     require(0 <= chance <= 1, "{} is no probability", chance)
+    require_writable(x)
     return x
 
 
 @rule("uniform_")
 def draw_uniform(x: Layout, low: float = 0, high: float = 1, *, generator: Any = None) -> Any:
     require(low <= high, "the range from {} to {} is empty", low, high)
+    require_writable(x)
+    if x.dtype in FLOATS:
+        require(max(-low, high, high - low) <= torch.finfo(x.dtype).max, "{} overflows", x.dtype)
     return _drawn_at_random(x)
 
 
 @rule("normal_")
 def draw_normal(x: Layout, mean: float = 0, std: float = 1, *, generator: Any = None) -> Any:
     require(std >= 0, "a standard deviation cannot be {}", std)
+    require_writable(x)
     return _drawn_at_random(x)

@@ -218,6 +218,20 @@ def group_norm(x: Layout, weight: Any, bias: Any, *sizes: Any) -> Any:
     return image_like(x, x.shape), statistics, statistics
 
 
+@rule("_weight_norm_interface")
+def weight_norm(direction: Layout, length: Layout, dim: int = 0) -> Any:
+    if direction.dtype not in FLOATS[:2] or dim != 0 or length.shape[:1] != direction.shape[:1]:
+        return None
+    require_same_dtype(direction, length)
+    return direction.fresh(direction.shape), length.fresh(length.shape)
+
+
+@rule("log_sigmoid_forward")
+def log_sigmoid(x: Layout) -> Any:
+    require(x.dtype in FLOATS, "a sigmoid needs floats, not {}", x.dtype)
+    return x.fresh(x.shape), x.fresh(x.shape)
+
+
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **options: Any) -> Any:
     require_same_dtype(query, key, value)

@@ -10,7 +10,13 @@ import torch
 from summarize.capture import private
 from summarize.capture.layout import CPU, Layout
 from summarize.capture.ops import Op
-from summarize.capture.shapes.rules import Refused, broadcast, require, strides_following
+from summarize.capture.shapes.rules import (
+    Refused,
+    broadcast,
+    require,
+    require_writable,
+    strides_following,
+)
 
 # Element-wise, though some releases of torch do not tag them so.
 _UNTAGGED = {"celu", "elu", "floor_divide", "gelu", "hardsigmoid", "hardswish", "hardtanh"}
@@ -36,10 +42,7 @@ def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> Layout | None:
     if op.writes:
         target = operands[0]
         require(shape == target.shape, "a result of {} does not fit in {}", shape, target.shape)
-        repeats = 0 in target.stride and any(
-            step == 0 and size > 1 for size, step in zip(shape, target.stride)
-        )
-        require(not repeats, "cannot write to an expanded tensor")
+        require_writable(target)
         return target
     device = next((x.device for x in operands if x.shape or x.device != CPU), CPU)
     if op.name == "rsub":  # it is `sub` with the operands exchanged

@@ -7,7 +7,14 @@ from typing import Any
 import torch
 
 from summarize.capture.layout import Layout, Shape
-from summarize.capture.shapes.rules import FLOATS, image_like, per_axis, require, rule
+from summarize.capture.shapes.rules import (
+    FLOATS,
+    image_like,
+    per_axis,
+    require,
+    require_same_dtype,
+    rule,
+)
 
 
 def _pooled(
@@ -63,6 +70,32 @@ def adaptive_pool(x: Layout, size: Shape) -> Layout | None:
 @rule("upsample_nearest2d upsample_bilinear2d upsample_bicubic2d")
 def upsample(x: Layout, size: Shape, *settings: Any) -> Layout | None:
     return adaptive_pool(x, size) if x.ndim == 4 else None
+
+
+@rule("grid_sampler_2d")
+def sample_grid(x: Layout, grid: Layout, *settings: Any) -> Layout | None:
+    if x.dtype not in FLOATS[:2] or 0 in x.shape:
+        return None
+    fits = x.ndim == grid.ndim == 4 and (grid.shape[0], grid.shape[3]) == (x.shape[0], 2)
+    require(fits, "a grid of {} does not suit an input of {}", grid.shape, x.shape)
+    require_same_dtype(x, grid)
+    return x.fresh((*x.shape[:2], *grid.shape[1:3]))
+
+
+@rule("im2col")
+def unfold(x: Layout, kernel: Shape, dilation: Shape, padding: Shape, stride: Shape) -> Any:
+    settings = kernel, dilation, padding, stride
+    if x.dtype not in FLOATS or x.ndim != 4 or 0 in x.shape or set(map(len, settings)) != {2}:
+        return None
+    require(min(kernel + dilation + stride) > 0 and min(padding) >= 0, "bad window settings")
+    rows, columns = (
+        (size + 2 * pad - gap * (window - 1) - 1) // step + 1
+        for size, window, gap, pad, step in zip(x.shape[2:], *settings)
+    )
+    require(
+        min(rows, columns) > 0, "an input of {} is too small for a window of {}", x.shape, kernel
+    )
+    return x.fresh((x.shape[0], x.shape[1] * kernel[0] * kernel[1], rows * columns))
 
 
 @rule("reflection_pad2d")

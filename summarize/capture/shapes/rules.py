@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from summarize.capture.layout import Layout, Shape, contiguous_strides, strides_in_order
+from summarize.capture import private
+from summarize.capture.layout import CPU, Layout, Shape, contiguous_strides, strides_in_order
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
@@ -47,6 +48,21 @@ def require_same_dtype(first: Layout, *others: Layout | None) -> None:
     for other in others:
         if other is not None and other.dtype is not first.dtype:
             raise Refused(f"expected operands of one dtype, got {first.dtype} and {other.dtype}")
+
+
+def require_room_for(value: Any, x: Layout) -> None:
+    """For a number that is to fill `x`. Torch is more lenient with a tensor of one element."""
+    if type(value) in (int, float, complex) and value not in (0, 1):
+        with private.plain_torch():
+            try:
+                torch.empty(min(x.numel(), 2), dtype=x.dtype, device=CPU).fill_(value)
+            except RuntimeError as error:
+                raise Refused(str(error)) from None
+
+
+def require_writable(x: Layout) -> None:
+    repeats = 0 in x.stride and any(step == 0 and size > 1 for size, step in zip(x.shape, x.stride))
+    require(not repeats, "cannot write to an expanded tensor")
 
 
 def axis_of(dim: int, ndim: int) -> int:

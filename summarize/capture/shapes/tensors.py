@@ -17,6 +17,7 @@ from summarize.capture.shapes.rules import (
     image_like,
     is_channels_last,
     require,
+    require_room_for,
     rule,
 )
 from summarize.capture.shapes.views import unsqueeze
@@ -105,7 +106,9 @@ def pad(x: Layout, widths: Shape, value: Any = 0) -> Layout | None:
     shape = list(x.shape)
     for index, width in enumerate(widths):
         shape[-1 - index // 2] += width
-    return image_like(x, shape)
+    padded = image_like(x, shape)
+    require_room_for(value, padded)
+    return padded
 
 
 @rule("roll")
@@ -134,6 +137,12 @@ def index(x: Layout, indices: tuple[Layout | None, ...]) -> Layout | None:
     return x.fresh((*broadcast([item.shape for item in given]), *x.shape[len(given) :]))
 
 
+@rule("nonzero_static")
+def first_nonzeros(x: Layout, *, size: int, fill_value: int = -1) -> Layout:
+    require(size >= 0, "cannot find {} elements", size)
+    return x.fresh((size, x.ndim), torch.int64)
+
+
 @rule("sum mean")
 def reduce(
     x: Layout, dims: Shape | None = None, keepdim: bool = False, *, dtype: Any = None
@@ -154,6 +163,12 @@ def spread(
     inexact = x.dtype.is_floating_point or x.dtype.is_complex
     require(inexact, "a variance needs floats, not {}", x.dtype)
     return reduce(x, dims, keepdim)
+
+
+@rule("var_mean std_mean")
+def spread_and_mean(x: Layout, *dims: Any, **options: Any) -> Any:
+    result = spread(x, *dims, **options)
+    return result and (result, result)
 
 
 @rule("logsumexp")
