@@ -135,7 +135,7 @@ class GhostEngine(Engine):
         if kwargs and kwargs.get("device") is not None:
             kwargs["device"] = self.place(kwargs["device"])
         contents = [track.storage.content for track in tracks]
-        if not all(contents):
+        if None in contents:
             raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
         # 1, 1.0 and True are equal as keys, but promote differently.
         key = (op, args, tuple(map(type, args)), *kwargs.items())
@@ -271,7 +271,7 @@ class GhostEngine(Engine):
 
 def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:
     if not tensor.is_meta:
-        return Content(0, None, 0, memory)
+        return Content(0, data=memory)
     return Content(
         MISSING, filler=Layout((memory.nbytes() // tensor.element_size(),), (1,), tensor.dtype, CPU)
     )

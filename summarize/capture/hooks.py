@@ -110,7 +110,7 @@ class HookTracer(TorchFunctionMode):
         """Break the reference cycles, so that all is freed at once and without the collector."""
         self.engine.close()
         for step in self.recorder.steps:
-            step.sources.clear()  # a layer's include the ops that were merged into it
+            step.sources.clear()  # a layer and the ops merged into it refer to each other
         vars(self).clear()
 
     def _note_mishap(self, error: Exception, function: str, args: Any, kwargs: Any) -> None:

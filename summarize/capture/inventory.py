@@ -111,8 +111,8 @@ class Inventory:
             count,
             count * layout.dtype.itemsize,
             tensor.requires_grad,
-            None if first is name else first,
-            track.weight is not None and track.weight.used,
+            shared_with=None if first is name else first,
+            used=track.weight is not None and track.weight.used,
         )
         return self._annotate(tensor, weight) if self._annotate else weight
 

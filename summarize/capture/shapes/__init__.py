@@ -75,7 +75,7 @@ def _confirm_dtypes(op: Op, args: Any, kwargs: dict[str, Any]) -> None:
         args = map_layouts(args, lambda x: x.fresh([min(size, 2) for size in x.shape]))
     try:
         _run_on(operands[0].device, op, args, kwargs)
-    except (RuntimeError, IndexError) as error:  # zeros or sizes may be wrong for it in other ways
+    except Exception as error:  # zeros or sizes may be wrong for it in other ways
         if re.search(_ABOUT_DTYPES, str(error)):
             raise
 
