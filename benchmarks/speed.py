@@ -3,26 +3,23 @@
     python -m benchmarks.speed [MODEL ...]
 
 One thread, CPU time: the first call with the tool's imports, and the median of five more. Every
-call gets an input size that the process has not seen. Each tool has a process of its own, and they
-take turns call by call, so that a noisy minute hits them alike. torchvision and transformers load
-dynamo and sympy before any call; startup.py shows a process without them.
+call gets an input size that the process has not seen. Each tool has a process of its own, and all
+run one after another. torchvision and transformers load dynamo and sympy before any call;
+startup.py shows a process without them.
 """
 
 import compileall
-import functools
-import multiprocessing
+import json
 import statistics
+import subprocess
 import sys
 import time
 import warnings
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
 TOOLS = ("summarize", "torchinfo", "torchlens")
-CALLS = 5
 
 
 def vision(name, batch):
@@ -88,37 +85,31 @@ def text_of(tool, model, x):
         return str(torchlens.summary(model, x))
 
 
-@functools.cache
-def built(name):
+def timed_calls(tool, name):
+    """The seconds of each call. None if the tool cannot run the model."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    return MODELS[name]()
-
-
-def timed_call(tool, name, number):
-    model, inputs = built(name)
-    start = time.process_time()
-    text_of(tool, model, inputs[number])
-    return time.process_time() - start
+    model, inputs = MODELS[name]()
+    seconds = []
+    for x in inputs:
+        start = time.process_time()
+        try:
+            text_of(tool, model, x)
+        except Exception as error:
+            if tool == "summarize" or isinstance(error, ImportError):
+                raise
+            print(f"{tool} cannot run {name}: {error!r}", file=sys.stderr)
+            return None
+        seconds.append(time.process_time() - start)
+    return seconds
 
 
 def measure(name):
-    """The seconds of each call of each tool that can run the model."""
-    spawn = multiprocessing.get_context("spawn")
-    with ExitStack() as stack:
-        processes = {tool: stack.enter_context(ProcessPoolExecutor(1, spawn)) for tool in TOOLS}
-        seconds = {tool: [] for tool in TOOLS}
-        for number in range(1 + CALLS):
-            for tool in list(seconds):
-                call = processes[tool].submit(timed_call, tool, name, number)
-                try:
-                    seconds[tool].append(call.result())
-                except Exception as error:
-                    if tool == "summarize" or isinstance(error, (ImportError, BrokenExecutor)):
-                        raise
-                    print(f"{tool} cannot run {name}: {error!r}", file=sys.stderr)
-                    del seconds[tool]
-    return seconds
+    seconds = {}
+    for tool in TOOLS:  # torchlens patches torch, and refuses to run under multiprocessing
+        command = [sys.executable, "-m", "benchmarks.speed", "--one", tool, name]
+        seconds[tool] = json.loads(subprocess.check_output(command).splitlines()[-1])
+    return {tool: calls for tool, calls in seconds.items() if calls}
 
 
 def lead(seconds):
@@ -144,4 +135,7 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(MODELS))
+    if sys.argv[1:2] == ["--one"]:
+        print(json.dumps(timed_calls(*sys.argv[2:])))
+    else:
+        main(sys.argv[1:] or list(MODELS))
