@@ -148,7 +148,7 @@ class Graph:
 
 
 def quick_maker(record: Callable[P, R]) -> Callable[P, R]:
-    """Makes the record in a third of the time, by filling in a mutable double and freezing that."""
+    """A frozen dataclass is slow to make. This fills in a mutable double, and freezes that."""
     kind: Any = record
     members = [(member.name, Any, field(default=member.default)) for member in fields(kind)]
 

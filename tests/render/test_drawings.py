@@ -4,6 +4,7 @@ import re
 
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from torch import nn
 
 from tests.models import Wired, summary, wired_models
 
@@ -121,3 +122,13 @@ def test_text_fits_its_page(model, width, ascii):
         text = s.render(format, width=width, ascii=ascii)
         assert max(map(len, text.splitlines())) <= width
         assert text.isascii() or not ascii
+
+
+def test_boxes_close_what_is_nested_too_deep_to_fit():
+    model = nn.ReLU()
+    for _ in range(100):
+        model = nn.Sequential(nn.ReLU(), model)
+    text = summary(model, (1, 4), depth=200, fold=False).render("graph", width=80)
+    assert max(map(len, text.splitlines())) <= 80
+    assert "closed to fit the width" in text
+    assert 10 <= text.count("Sequential") <= 21
