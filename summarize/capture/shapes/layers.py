@@ -21,6 +21,7 @@ from summarize.capture.shapes.rules import (
     require,
     require_same_dtype,
     rule,
+    window_count,
 )
 
 _HALVES = (torch.bfloat16, torch.float16)
@@ -135,12 +136,11 @@ def convolution(
     sizes = []
     for size, kernel, step, pad, gap, extra in zip(x.shape[2:], weight.shape[2:], *settings):
         require(step > 0 and gap > 0 and pad >= 0, "stride, dilation or padding is out of range")
-        reach = gap * (kernel - 1) + 1
         if transposed:
             require(extra < max(step, gap), "output padding must be below stride or dilation")
-            sizes.append((size - 1) * step - 2 * pad + reach + extra)
+            sizes.append((size - 1) * step - 2 * pad + gap * (kernel - 1) + 1 + extra)
         else:
-            sizes.append((size + 2 * pad - reach) // step + 1)
+            sizes.append(window_count(size, kernel, step, pad, gap))
     if transposed and min(sizes) == 0:
         return None  # some releases of torch allow it
     require(

@@ -14,6 +14,7 @@ from summarize.capture.shapes.rules import (
     require,
     require_same_dtype,
     rule,
+    window_count,
 )
 
 
@@ -27,9 +28,7 @@ def _pooled(
     sizes = []
     for size, window, step, pad, gap in zip(x.shape[-2:], *settings):
         require(min(window, step, gap) > 0 and 0 <= pad <= window // 2, "bad pooling settings")
-        count = (size + 2 * pad - gap * (window - 1) - 1 + (step - 1) * ceil_mode) // step + 1
-        # A last window that would start in the padding is dropped.
-        sizes.append(count - (ceil_mode and (count - 1) * step >= size + pad))
+        sizes.append(window_count(size, window, step, pad, gap, ceil_mode))
     require(min(sizes) > 0, "an input of {} is too small for a window of {}", x.shape, kernel)
     return image_like(x, (*x.shape[:-2], *sizes))
 
@@ -84,14 +83,11 @@ def sample_grid(x: Layout, grid: Layout, *settings: Any) -> Layout | None:
 
 @rule("im2col")
 def unfold(x: Layout, kernel: Shape, dilation: Shape, padding: Shape, stride: Shape) -> Any:
-    settings = kernel, dilation, padding, stride
+    settings = kernel, stride, padding, dilation
     if x.dtype not in FLOATS or x.ndim != 4 or 0 in x.shape or set(map(len, settings)) != {2}:
         return None
     require(min(kernel + dilation + stride) > 0 and min(padding) >= 0, "bad window settings")
-    rows, columns = (
-        (size + 2 * pad - gap * (window - 1) - 1) // step + 1
-        for size, window, gap, pad, step in zip(x.shape[2:], *settings)
-    )
+    rows, columns = map(window_count, x.shape[2:], *settings)
     require(
         min(rows, columns) > 0, "an input of {} is too small for a window of {}", x.shape, kernel
     )

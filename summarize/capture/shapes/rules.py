@@ -78,6 +78,13 @@ def per_axis(values: Sequence[int], count: int) -> Sequence[int]:
     return [values[0]] * count
 
 
+def window_count(size: int, window: int, step: int, pad: int, gap: int, ceil: bool = False) -> int:
+    """How many places a sliding window takes along one axis. Below one if it does not fit."""
+    count = (size + 2 * pad - gap * (window - 1) - 1 + (step - 1) * ceil) // step + 1
+    # A last window that would start in the padding is dropped.
+    return count - (ceil and (count - 1) * step >= size + pad)
+
+
 def broadcast(shapes: Sequence[Shape]) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
