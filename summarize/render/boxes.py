@@ -12,17 +12,16 @@ from summarize.render.text import Line, Page, cell_width
 from summarize.view import Row, View
 from summarize.view.item import Item
 from summarize.view.layers import TooWide, lay_out_layers
-from summarize.view.placement import Block, Placer
+from summarize.view.placement import FRAME_WIDTH, Block, Placer
 from summarize.view.wiring import Wire
 
 _LONGEST_LINE, _LONGEST_WORD = 60, 28
-_FRAME_WIDTH = 4  # what a frame adds to its contents
 
 
 def render(view: View, page: Page) -> list[Line]:
     """Closes modules until the drawing fits, and gives way to lanes if it never does."""
     too_deep = {
-        row.item for row in view.rows if row.is_frame and _FRAME_WIDTH * len(row.last) > page.width
+        row.item for row in view.rows if row.is_frame and FRAME_WIDTH * len(row.last) > page.width
     }
     narrowed = view.with_open(view.opened - too_deep) if too_deep else view
     while view.flow.nodes and any(row.is_vertex for row in narrowed.rows):
@@ -53,7 +52,7 @@ def _widest_frames(view: View, whole: Block | None, width: int) -> set[Item]:
                     for block in child.children
                     if block.children and block.row is not None
                 ]
-                yield from list(too_wide(child, room - _FRAME_WIDTH)) or [
+                yield from list(too_wide(child, room - FRAME_WIDTH)) or [
                     view.rows[row].item for row in inner or [child.row]
                 ]
 

@@ -14,6 +14,7 @@ from summarize.view.wiring import Wire, route
 
 _GAP = 1
 _MARGIN = 2  # a frame's border and the space inside it
+FRAME_WIDTH = 2 * _MARGIN  # what a frame adds to its contents
 
 Size = tuple[int, int]
 
@@ -119,7 +120,7 @@ class Placer:
         if slot.passing:
             return Block(None, 1, 0, ports_in={slot.row: 0}, ports_out={slot.row: 0})
         if slot.row in self.layers.ranks:
-            return self.place(slot.row, room - 2 * _MARGIN)
+            return self.place(slot.row, room - FRAME_WIDTH)
         width, height = self.sizes(slot.row)[style]
         width = max(width, 4 * len(self.layers.reads(slot)) + 3) | 1
         return Block(
