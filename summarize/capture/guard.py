@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from torch import nn
@@ -38,6 +39,34 @@ _SIGNS_OF_LIFE = frozenset({"_io", "_thread", "multiprocessing", "queue", "socke
 _ABSENT = object()
 
 
+class ModuleTables:
+    """The original modules' own tables, in case a road that we missed leads to one of them."""
+
+    def __init__(self) -> None:
+        self._now: list[dict[str, Any]] = []
+        self._before: list[dict[str, Any]] = []
+
+    def watch(self, table: dict[str, Any]) -> None:
+        self._now.append(table)
+        self._before.append(table.copy())
+
+    def restore(self) -> None:
+        if _hold_the_same(self._now, self._before):
+            return
+        alone = threading.active_count() == 1
+        for table, before in zip(self._now, self._before):
+            # Another thread may be using the model, and its changes are not ours to undo.
+            if alone or any(issubclass(type(item), Ghost) for item in list(table.values())):
+                _refill(table, [*before, *before.values()])
+
+
+def _hold_the_same(tables: list[dict[str, Any]], others: list[dict[str, Any]]) -> bool:
+    values = operator.methodcaller("values")
+    now, before = (list(chain.from_iterable(map(values, each))) for each in (tables, others))
+    has_same_sizes = list(map(len, tables)) == list(map(len, others))
+    return has_same_sizes and all(map(operator.is_, now, before))
+
+
 class Guard:
     """Undoes changes to what it watches, and to all that this refers to."""
 
@@ -49,7 +78,7 @@ class Guard:
         self._containers: list[tuple[Any, list[Any]]] = []
         self._globals: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._generators: list[tuple[Any, bytes]] = []
-        self._tables: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self.tables = ModuleTables()
 
     def watch(self, start: Any) -> None:
         """Note the value's state. Modules on the way are left for `watch_modules`."""
@@ -70,24 +99,12 @@ class Guard:
             for part in (type(module), *self._note_attributes(module)):
                 self.watch(part)
 
-    def watch_table(self, table: dict[str, Any]) -> None:
-        """Note one table of an original module, in case a road that we missed leads to it."""
-        self._tables.append((table, table.copy()))
-
     def drew_numbers(self) -> bool:
         """Whether a random generator of Python or NumPy has been used."""
         return any(pickle.dumps(generator) != state for generator, state in self._generators)
 
     def restore(self) -> None:
-        alone = threading.active_count() == 1
-        for table, before in self._tables:
-            if len(table) == len(before) and all(
-                map(operator.is_, table.values(), before.values())
-            ):
-                continue
-            # Another thread may be using the model, and its changes are not ours to undo.
-            if alone or any(issubclass(type(item), Ghost) for item in list(table.values())):
-                _refill(table, [*before, *before.values()])
+        self.tables.restore()
         # Code that has set a flag may have done what cannot be undone or done twice, such as
         # registering an operator. So all that its file has set up stays.
         set_up = [(scope, before) for scope, before in self._globals if _set_a_flag(scope, before)]

@@ -15,6 +15,7 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any
 
 from torch import Tensor, nn
@@ -45,7 +46,12 @@ from summarize.engine.tensors.containers import attributes_of, is_record, slots_
 from summarize.engine.tensors.layout import layout_of
 from summarize.process.progress import pulse
 
-_TABLES = frozenset({OrderedDict, dict, set})
+_TABLES = frozenset({OrderedDict, dict})
+_OTHER_TABLES = (
+    *torch_private.HOOK_TABLES,
+    *torch_private.SIDE_TABLES,
+    torch_private.UNSAVED_BUFFERS,
+)
 # The reference count, as `map` sees it, of an object that only one container holds.
 _HELD_ONCE = max(map(sys.getrefcount, [[]]))
 
@@ -63,7 +69,8 @@ class Twin:
         self.has_meta_tensors = False
         self._reach = Reach()
         self._replaceable: list[Tensor] = []
-        self._side_table: OrderedDict[int, Any] = OrderedDict()
+        unused: OrderedDict[int, Any] = OrderedDict()
+        self._side_tables: dict[str, Any] = dict.fromkeys(torch_private.SIDE_TABLES, unused)
 
     def of(self, value: Any, depth: int = OBJECTS_DEEP, private: bool = False) -> Any:
         """The value's twin, or the value. It is `private` if only its holder refers to it."""
@@ -160,30 +167,44 @@ class Twin:
         self.modules.append(self.keep(module, twin))
         if scripted:
             return twin
-        source, state = self.unpacker.state_of(module), vars(twin)
-        for (name, value), count in zip(
-            source.items(), list(map(sys.getrefcount, source.values()))
-        ):
-            held = type(value)
-            if held in ATOMS or (held is tuple and ATOMS.issuperset(map(type, value))):
-                state[name] = value
-            elif name in torch_private.MEMBER_TABLES and held in _TABLES:
-                self.guard.watch_table(value)
-                table = state[name] = self.keep(value, value.copy())
-                for key, item in value.items():
-                    table[key] = self.of(item)
-            elif name in torch_private.SIDE_TABLES and not value:  # most of a module is these
-                state[name] = self._side_table
-            elif name in torch_private.UNSHARED_TABLES:
-                state[name] = self._container(value, OBJECTS_DEEP) if value else held()
-            elif name != torch_private.COMPILED_CALL:
-                state[name] = self.of(value, private=count <= _HELD_ONCE)
-        self.guard.watch_table(vars(module))
+        source = self.unpacker.state_of(module)
+        copies = self._tables(source)
+        names = [
+            name
+            for name in filterfalse(copies.__contains__, source)
+            if (held := type(source[name])) not in ATOMS
+            and not (held is tuple and ATOMS.issuperset(map(type, source[name])))
+            and name != torch_private.COMPILED_CALL
+        ]
+        if names:
+            copies.update(zip(names, self._each(map(source.get, names), OBJECTS_DEEP)))
+        state = vars(twin)
+        state.update(source | copies)
+        state.pop(torch_private.COMPILED_CALL, None)
+        self.guard.tables.watch(vars(module))
         if slots_of(kind):
             self._copy_slots(module, twin, OBJECTS_DEEP)
-        self._disarm(twin)
+        if _needs_disarming(kind):
+            self._disarm(twin)
         self.unpacker.complete(module, twin)
         return twin
+
+    def _tables(self, source: dict[str, Any]) -> dict[str, Any]:
+        """Copies of the tables that every module has. Most of a module is these, and empty."""
+        tables = self._side_tables.copy()
+        for name in torch_private.HOOK_TABLES:
+            tables[name] = OrderedDict()
+        tables[torch_private.UNSAVED_BUFFERS] = set()
+        for name in torch_private.MEMBER_TABLES:
+            members = source[name]
+            if type(members) in _TABLES:
+                self.guard.tables.watch(members)
+                table = tables[name] = members.copy()
+                if members:
+                    self.keep(members, table).update(zip(members, map(self.of, members.values())))
+        for name in filter(source.get, _OTHER_TABLES):
+            tables[name] = self._container(source[name], OBJECTS_DEEP)
+        return tables
 
     def _disarm(self, twin: nn.Module) -> None:
         """Replace what would compile, or reach the real weights or real memory."""
@@ -281,6 +302,11 @@ class Twin:
         twin.__kwdefaults__ = self.of(function.__kwdefaults__, depth)
         twin.__globals__.update({name: self.of(scope[name], depth) for name in moved})
         return twin
+
+
+@functools.lru_cache(maxsize=1024)
+def _needs_disarming(kind: type) -> bool:
+    return issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or torch_private.is_wrapper(kind)
 
 
 def _is_plain_data(value: Any) -> bool:

@@ -34,6 +34,7 @@ class Unpacker:
         self.undecoded: list[nn.Module] = []  # the twins of the user's own layers of codes
         self._engine = engine if isinstance(engine, GhostEngine) else None
         self._trusts_users_layers = trusts_users_layers
+        self._has_met_any = False  # module that is not plain
         self.ghosts: dict[Packed, Tensor] = {}
         self._precisions: list[tuple[nn.Module, torch.dtype]] = []  # of the wrappers that are open
 
@@ -47,6 +48,7 @@ class Unpacker:
         is_placers = type(module).__module__.startswith(PLACERS)
         if packing is UNPACKED and _OFFLOADER not in state and not is_placers:
             return state
+        self._has_met_any = True
         self.is_sharded |= any(weight.sharded for weight in packing.weights.values())
         self.is_offloaded |= bool(getattr(state.get(_OFFLOADER), "offload", False))
         if self._engine is None:
@@ -76,11 +78,13 @@ class Unpacker:
         """Put the plain weights and `forward` into a twin, whose children are complete."""
         if self._engine is None:
             return
-        state, packing = vars(twin), self._unpacked(module)
-        for name in torch_private.HOOK_TABLES:
-            if hooks := state.get(name):
-                for key in [key for key, hook in hooks.items() if _is_a_placers(hook)]:
-                    del hooks[key]
+        state = vars(twin)
+        for hooks in filter(None, map(state.get, torch_private.HOOK_TABLES)):
+            for key in [key for key, hook in hooks.items() if _is_a_placers(hook)]:
+                del hooks[key]
+        if not self._has_met_any:
+            return
+        packing = self._unpacked(module)
         if packing.weights:
             ghosts = {name: self._ghost(packed) for name, packed in packing.weights.items()}
             state[torch_private.PARAMETERS] = ghosts | state[torch_private.PARAMETERS]

@@ -63,6 +63,8 @@ class Engine(torch_private.DispatchMode):
     Steps nest. Only `begin` and `end` change which one is current, and between steps it is None.
     """
 
+    operators_per_pulse = 1
+
     def __init__(self) -> None:
         super().__init__()
         self.ledger = Ledger()
@@ -75,7 +77,9 @@ class Engine(torch_private.DispatchMode):
         self.open_step: Callable[[Any, Any, Any], Any] | None = None
         self.refusal: BaseException | None = None
         self.on_value_read: Callable[[], None] | None = None
+        self.on_random: Callable[[], None] | None = None
         self._read_values = False
+        self._next_pulse = 0
         self._outer_steps: list[Step | None] = []
         self._tracks: WeakRegistry[Track] = WeakRegistry()
         self._storages: WeakRegistry[Storage] = WeakRegistry()
@@ -115,9 +119,11 @@ class Engine(torch_private.DispatchMode):
 
     def perform(self, op: Op, args: Any, kwargs: dict[str, Any], step: Step) -> Any:
         """Carry out an operator, and charge it to the step."""
-        pulse()
         ledger = self.ledger
         ledger.clock += 1
+        if ledger.clock >= self._next_pulse:
+            self._next_pulse = ledger.clock + self.operators_per_pulse
+            pulse()
         if ledger.clock > self.max_operators:
             raise TooLong(f"it ran more than {self.max_operators:,} operators")
         tracks: list[Track] = []
@@ -137,16 +143,27 @@ class Engine(torch_private.DispatchMode):
             step.macs += macs
         if op.chooses:
             self._note_choice(call, flatten(result)[-1])
-        step.computes |= op.computes
-        step.random |= op.is_random
-        is_constant = not (op.is_random or OUTSIDE_TORCH in step.uncounted) and (
-            op.reads_only_shape or op.name == "lift_fresh" or _are_constant(tracks)
-        )
-        for tensor in flatten([result, call.written()]) if is_constant or op.writes else ():
-            self.track(tensor).storage.is_constant = is_constant
+        if op.computes:
+            step.computes = True
+        if op.is_random:
+            step.random = True
+            if self.on_random:
+                self.on_random()
+        # The usual call is on data: what it makes or changes is not constant to begin with.
+        on_data = tracks and not tracks[0].storage.is_constant and not op.needs_no_data
+        if not on_data or (op.writes and not op.changes_only_values):
+            self._note_constants(call, result)
         for listener in self.listeners:
             listener(call, macs)
         return result
+
+    def _note_constants(self, call: OpCall, result: Any) -> None:
+        op = call.op
+        is_constant = not (op.is_random or OUTSIDE_TORCH in call.step.uncounted) and (
+            op.needs_no_data or _are_constant(call.tracks)
+        )
+        for tensor in flatten([result, call.written()]) if is_constant or op.writes else ():
+            self.track(tensor).storage.is_constant = is_constant
 
     def _note_choice(self, call: OpCall, indices: Tensor) -> None:
         scores, axis = call.tracks[0].layout, call.argument(call.op.arguments.index("dim"))
@@ -219,7 +236,7 @@ class Engine(torch_private.DispatchMode):
         return known or self._storages.put(memory, Storage(self.ledger, memory.nbytes()))
 
     def close(self) -> None:
-        self.open_step = self.on_value_read = self.refusal = None
+        self.open_step = self.on_value_read = self.on_random = self.refusal = None
         self.listeners.clear()
         self._tracks.clear()
         self._storages.clear()
@@ -229,11 +246,10 @@ class Engine(torch_private.DispatchMode):
         frozen = []
         for value in values:
             kind = type(value)
-            if kind in _SCALARS:
-                pass
-            elif kind is list or kind is tuple:
-                value = self._freeze(value, tracks)
-            elif kind is Ghost or isinstance(value, Tensor):
+            if kind is list or kind is tuple:
+                is_flat = _SCALARS.issuperset(map(type, value))
+                value = tuple(value) if is_flat else self._freeze(value, tracks)
+            elif kind not in _SCALARS and isinstance(value, Tensor):
                 track = self.track(value)
                 tracks.append(track)
                 value = track.layout

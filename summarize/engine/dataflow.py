@@ -33,16 +33,19 @@ class Ledger:
 
     @property
     def live(self) -> int:
+        self._drop_freed()
+        return self._live
+
+    def _drop_freed(self) -> None:
         while self._freed:
             entry = self._freed.pop()
             self._live -= self._sizes.pop(entry)
             if self.history is not None:
                 self.history.append((self._numbers.pop(entry), 0))
-        return self._live
 
     def keep_history(self) -> None:
         """It starts with what is alive now."""
-        self._live = self.live  # which drops what is not
+        self._drop_freed()
         self._numbers = {entry: number for number, entry in enumerate(self._sizes)}
         self.history = list(enumerate(self._sizes.values()))
 
@@ -52,7 +55,9 @@ class Ledger:
 
     def charge(self, entry: weakref.ref[Storage], nbytes: int) -> None:
         self._sizes[entry] = self._sizes.get(entry, 0) + nbytes
-        self._live = live = (self.live if self._freed else self._live) + nbytes
+        if self._freed:
+            self._drop_freed()
+        self._live = live = self._live + nbytes
         if live > self.peak:
             self.peak = live
         if self.history is not None:

@@ -36,6 +36,8 @@ class Plan(NamedTuple):
 class GhostEngine(GhostSupply):
     """Carries operators out on ghosts."""
 
+    operators_per_pulse = 16
+
     def __init__(self, *, may_execute: bool, on_cpu: bool = False, contrast: bool = False) -> None:
         super().__init__(Evaluator(may_execute=may_execute, contrast=contrast), on_cpu=on_cpu)
         self.evaluator.on_read, self.evaluator.on_export = self._note_read, self._note_export

@@ -20,7 +20,6 @@ from summarize.capture.recording import callsite
 from summarize.capture.recording.recorder import Frame, Recorder, is_builtin_layer
 from summarize.capture.tracers.fx_graph import GraphBuilder
 from summarize.capture.tracers.hooks import HookTracer
-from summarize.engine.base import OpCall
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
 from summarize.records.obstacles import NoTrueGraph
@@ -49,7 +48,7 @@ class FxTracer(HookTracer):
 
     def run(self, call_model: Callable[[], Any], arguments: dict[str, Any]) -> Any:
         self.engine.on_value_read = self._note_value_read
-        self.engine.listeners.append(self._check_seed)
+        self.engine.on_random = self._check_seed
         for module in self._modules:
             if id(module) in self._layers:
                 self._layers[id(module)] = torch_private.state_of(module)
@@ -140,8 +139,8 @@ class FxTracer(HookTracer):
         except Exception as error:  # it is ours, and must not reach the model or pass for its own
             self.give_way(f"a call could not be put in the graph ({error!r})")
 
-    def _check_seed(self, call: OpCall, macs: int | None) -> None:
-        if call.op.is_random and self.generators.torch_was_seeded():
+    def _check_seed(self) -> None:
+        if self.generators.torch_was_seeded():
             self.give_way("it seeds torch's generator")
 
     def _note_value_read(self) -> None:

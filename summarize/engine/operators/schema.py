@@ -32,6 +32,7 @@ class Op:
     is_view: bool
     is_composite: bool
     reads_only_shape: bool
+    needs_no_data: bool  # as a literal does
     changes_only_values: bool
     computes: bool
     is_random: bool
@@ -69,6 +70,7 @@ def describe(func: torch_private.Operator) -> Op:
     )
     tags = frozenset(tag.name for tag in getattr(func, "tags", ()))
     is_view = bool(schema and func.is_view) or name in _UNDECLARED_VIEWS
+    reads_only_shape = namespace == "aten" and (name.endswith("_like") or name[:4] == "new_")
     return Op(
         func=func,
         namespace=namespace,
@@ -80,7 +82,8 @@ def describe(func: torch_private.Operator) -> Op:
         is_query=namespace in ("profiler", "prim") or name.startswith("sym_") or name in _QUERIES,
         is_view=is_view,
         is_composite=bool(schema) and torch_private.is_composite(func),
-        reads_only_shape=namespace == "aten" and (name.endswith("_like") or name[:4] == "new_"),
+        reads_only_shape=reads_only_shape,
+        needs_no_data=reads_only_shape or name == "lift_fresh",
         changes_only_values="pointwise" in tags and tuple(written) == returns == (0,),
         computes=not (is_view or name in _COPIES or "inplace_view" in tags),
         is_random="nondeterministic_seeded" in tags,

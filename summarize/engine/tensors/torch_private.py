@@ -42,22 +42,16 @@ IS_PARAMETER = "_is_param"  # makes any tensor pass for an nn.Parameter
 
 # Keys of a module's __dict__.
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
-MEMBER_TABLES = frozenset({PARAMETERS, BUFFERS, CHILDREN})
+MEMBER_TABLES = PARAMETERS, BUFFERS, CHILDREN
 HOOK_TABLES = [f"_{way}{when}_hooks" for way in ("forward", "backward") for when in ("", "_pre")]
 # Tables that a forward pass never reads, or reads only by a hook's own unique id.
-SIDE_TABLES = frozenset(
-    [
-        f"_{name}_hooks"
-        for name in ("state_dict", "state_dict_pre", "load_state_dict_pre", "load_state_dict_post")
-    ]
-    + [
-        "_forward_hooks_with_kwargs",
-        "_forward_pre_hooks_with_kwargs",
-        "_forward_hooks_always_called",
-    ]
-)
-# Tables that only torch itself refers to.
-UNSHARED_TABLES = frozenset([*HOOK_TABLES, "_non_persistent_buffers_set"])
+SIDE_TABLES = [
+    *("_state_dict_hooks", "_state_dict_pre_hooks"),
+    *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
+    *("_forward_hooks_with_kwargs", "_forward_pre_hooks_with_kwargs"),
+    "_forward_hooks_always_called",
+]
+UNSAVED_BUFFERS = "_non_persistent_buffers_set"
 CALL_WITH_HOOKS, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
 
 
@@ -272,15 +266,16 @@ def count_hooks(module: nn.Module) -> int:
     return len(module._forward_hooks) + len(module._forward_pre_hooks)
 
 
-def wrapped_module(module: nn.Module) -> nn.Module | None:
-    """The model inside torch.compile, DataParallel or DistributedDataParallel."""
-    if isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
-        return module._modules["module"]
-    frames = sys.modules.get("torch._dynamo.eval_frame")
-    if frames is not None and isinstance(module, frames.OptimizedModule):
-        inner: nn.Module = module._modules["_orig_mod"]
-        return inner
-    return None
+def is_wrapper(kind: type) -> bool:
+    """Whether it is the class of torch.compile, DataParallel or DistributedDataParallel."""
+    compiled = getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())
+    return issubclass(kind, (nn.DataParallel, nn.parallel.DistributedDataParallel, compiled))
+
+
+def wrapped_module(module: Any) -> nn.Module | None:
+    """The model inside one of those."""
+    children = module._modules
+    return children.get("_orig_mod", children.get("module")) if is_wrapper(type(module)) else None
 
 
 def uncompiled(function: Any) -> Any:
