@@ -122,7 +122,9 @@ def attempt(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
     engine: Engine = (
         RealEngine(isolated=True, copy_weights=setup.copy_weights, contrast=setup.contrast)
         if setup.real
-        else GhostEngine(may_execute=setup.may_execute, contrast=setup.contrast)
+        else GhostEngine(
+            may_execute=setup.may_execute, contrast=setup.contrast, forward_only=not setup.gradients
+        )
     )
     engine.max_operators = setup.max_operators
     if isinstance(engine, GhostEngine):

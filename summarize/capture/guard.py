@@ -37,6 +37,7 @@ _MAX_ARRAY_BYTES = 64 << 20
 # An object that holds one of these may have a life of its own, and must not be wound back.
 _SIGNS_OF_LIFE = frozenset({"_io", "_thread", "multiprocessing", "queue", "socket", "threading"})
 _ABSENT = object()
+_COPY, _VALUES = operator.methodcaller("copy"), operator.methodcaller("values")
 
 
 class ModuleTables:
@@ -46,9 +47,9 @@ class ModuleTables:
         self._now: list[dict[str, Any]] = []
         self._before: list[dict[str, Any]] = []
 
-    def watch(self, table: dict[str, Any]) -> None:
-        self._now.append(table)
-        self._before.append(table.copy())
+    def watch(self, tables: list[dict[str, Any]]) -> None:
+        self._now += tables
+        self._before += map(_COPY, tables)
 
     def restore(self) -> None:
         if _hold_the_same(self._now, self._before):
@@ -61,8 +62,7 @@ class ModuleTables:
 
 
 def _hold_the_same(tables: list[dict[str, Any]], others: list[dict[str, Any]]) -> bool:
-    values = operator.methodcaller("values")
-    now, before = (list(chain.from_iterable(map(values, each))) for each in (tables, others))
+    now, before = (chain.from_iterable(map(_VALUES, each)) for each in (tables, others))
     has_same_sizes = list(map(len, tables)) == list(map(len, others))
     return has_same_sizes and all(map(operator.is_, now, before))
 

@@ -69,6 +69,7 @@ class Twin:
         self.has_meta_tensors = False
         self._reach = Reach()
         self._replaceable: list[Tensor] = []
+        self._tables_met: list[dict[str, Any]] = []  # the originals' own
         unused: OrderedDict[int, Any] = OrderedDict()
         self._side_tables: dict[str, Any] = dict.fromkeys(torch_private.SIDE_TABLES, unused)
 
@@ -104,6 +105,7 @@ class Twin:
 
     def seal(self) -> None:
         """Get ready for the pass, once all is copied."""
+        self.guard.tables.watch(self._tables_met)
         holders = self.guard.module_holders.copy()
         self.guard.watch_modules()
         for holder in holders:
@@ -136,7 +138,7 @@ class Twin:
     def _tensor(self, tensor: Any) -> Tensor:
         kind: Any = type(tensor)
         twin: Tensor | None = None
-        if kind is not nn.Parameter or vars(tensor):
+        if kind not in (nn.Parameter, Tensor) or vars(tensor):
             if is_lazy(tensor):
                 twin = kind(tensor.requires_grad, tensor.device, tensor.dtype)
             else:
@@ -158,7 +160,6 @@ class Twin:
         return twin
 
     def _module(self, module: nn.Module) -> nn.Module:
-        pulse()
         kind: Any = type(module)
         scripted = issubclass(kind, ScriptModule)
         twin: nn.Module = (
@@ -167,21 +168,22 @@ class Twin:
         self.modules.append(self.keep(module, twin))
         if scripted:
             return twin
-        source = self.unpacker.state_of(module)
-        copies = self._tables(source)
+        source, state = self.unpacker.state_of(module), vars(twin)
+        tables = self._tables(source)
         names = [
             name
-            for name in filterfalse(copies.__contains__, source)
+            for name in filterfalse(tables.__contains__, source)
             if (held := type(source[name])) not in ATOMS
             and not (held is tuple and ATOMS.issuperset(map(type, source[name])))
             and name != torch_private.COMPILED_CALL
         ]
-        if names:
-            copies.update(zip(names, self._each(map(source.get, names), OBJECTS_DEEP)))
-        state = vars(twin)
-        state.update(source | copies)
+        # Before `state` refers to them too, which would make none of them private.
+        copies = self._each(map(source.get, names), OBJECTS_DEEP) if names else ()
+        state.update(source)
+        state.update(tables)
+        state.update(zip(names, copies))
         state.pop(torch_private.COMPILED_CALL, None)
-        self.guard.tables.watch(vars(module))
+        self._tables_met.append(vars(module))
         if slots_of(kind):
             self._copy_slots(module, twin, OBJECTS_DEEP)
         if _needs_disarming(kind):
@@ -195,10 +197,12 @@ class Twin:
         for name in torch_private.HOOK_TABLES:
             tables[name] = OrderedDict()
         tables[torch_private.UNSAVED_BUFFERS] = set()
+        if source[torch_private.CHILDREN]:
+            pulse()
         for name in torch_private.MEMBER_TABLES:
             members = source[name]
             if type(members) in _TABLES:
-                self.guard.tables.watch(members)
+                self._tables_met.append(members)
                 table = tables[name] = members.copy()
                 if members:
                     self.keep(members, table).update(zip(members, map(self.of, members.values())))

@@ -124,8 +124,8 @@ class Engine(torch_private.DispatchMode):
         if ledger.clock >= self._next_pulse:
             self._next_pulse = ledger.clock + self.operators_per_pulse
             pulse()
-        if ledger.clock > self.max_operators:
-            raise TooLong(f"it ran more than {self.max_operators:,} operators")
+            if ledger.clock > self.max_operators:
+                raise TooLong(f"it ran more than {self.max_operators:,} operators")
         tracks: list[Track] = []
         frozen = self._freeze(args, tracks)
         named = dict(zip(kwargs, self._freeze(kwargs.values(), tracks))) if kwargs else kwargs
@@ -246,11 +246,13 @@ class Engine(torch_private.DispatchMode):
         frozen = []
         for value in values:
             kind = type(value)
-            if kind is list or kind is tuple:
+            if kind in _SCALARS:
+                pass
+            elif kind is tuple or kind is list:
                 is_flat = _SCALARS.issuperset(map(type, value))
                 value = tuple(value) if is_flat else self._freeze(value, tracks)
-            elif kind not in _SCALARS and isinstance(value, Tensor):
-                track = self.track(value)
+            elif kind is Ghost or isinstance(value, Tensor):
+                track = value.track if kind is Ghost else self.track(value)
                 tracks.append(track)
                 value = track.layout
             frozen.append(value)

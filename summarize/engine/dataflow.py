@@ -54,6 +54,7 @@ class Ledger:
         return self._numbers.get(storage._entry)
 
     def charge(self, entry: weakref.ref[Storage], nbytes: int) -> None:
+        """Add to the size of a storage, which may be new."""
         self._sizes[entry] = self._sizes.get(entry, 0) + nbytes
         if self._freed:
             self._drop_freed()
@@ -168,13 +169,13 @@ class Step:
                 track.weight.used = True
                 self.weights.append(track.weight)
                 continue
-            producer = None if track.producer is self else track.producer
-            if producer is not None:
+            producer, is_changed = track.producer, track.storage.writes is not None
+            if producer is not None and producer is not self:
                 self.operands.append(track.layout)
-            if track.storage.writes is not None:
+                if not is_changed:
+                    self.sources[producer] = None
+            if is_changed:
                 self._read_changed(track)
-            elif producer is not None:
-                self.sources[producer] = None
 
     def _read_changed(self, track: Track) -> None:
         # A batch norm's count of batches does not make one of its calls feed the next.

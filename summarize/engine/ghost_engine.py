@@ -18,7 +18,7 @@ from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.recurrent import RECURRENT, unrolled_bytes
 from summarize.engine.operators.schema import Op, flatten, map_layouts
 from summarize.engine.operators.shapes import NeedsValues, infer, layouts_of_result
-from summarize.engine.shortcuts import whole_operator, with_real_sizes
+from summarize.engine.shortcuts import shortcuts_for, whole_operator, with_real_sizes
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.layout import Layout
 from summarize.records.obstacles import NeedsRealRun, Obstacle
@@ -38,11 +38,19 @@ class GhostEngine(GhostSupply):
 
     operators_per_pulse = 16
 
-    def __init__(self, *, may_execute: bool, on_cpu: bool = False, contrast: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        may_execute: bool,
+        on_cpu: bool = False,
+        contrast: bool = False,
+        forward_only: bool = False,
+    ) -> None:
         super().__init__(Evaluator(may_execute=may_execute, contrast=contrast), on_cpu=on_cpu)
         self.evaluator.on_read, self.evaluator.on_export = self._note_read, self._note_export
         self._loans = Loans(self.evaluator)
         self._plans: dict[Any, Plan] = {}
+        self._shortcuts = shortcuts_for(forward_only=forward_only)
 
     def close(self) -> None:
         super().close()
@@ -74,7 +82,7 @@ class GhostEngine(GhostSupply):
         return self.evaluator.read_made_up_input
 
     def call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        whole = whole_operator(func, args, kwargs, self)
+        whole = whole_operator(self._shortcuts.get(func), func, args, kwargs, self)
         if whole is None or self.step is None:
             func, args = with_real_sizes(func, args)
             return func(*args, **kwargs)

@@ -83,7 +83,7 @@ class GhostSupply(Engine):
             storage = Storage(self.ledger, min(nbytes, memory.nbytes()), content)
             self._borrowed[id(memory)] = weakref.ref(storage), memory
         ghost = make_ghost(Track(layout, storage), self.evaluator, tensor.requires_grad)
-        if type(tensor) is not nn.Parameter:
+        if type(tensor) not in (nn.Parameter, Tensor):
             ghost.__class__ = ghost_class(type(tensor))
         if is_parameter(tensor):
             self.make_weight(ghost)

@@ -54,8 +54,14 @@ class Ghost(Tensor):
     def dtype(self) -> torch.dtype:  # type: ignore[override]
         return self.track.layout.dtype
 
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self.track.layout.device
+
     def dim(self) -> int:
         return len(self.track.layout.shape)
+
+    ndim = property(dim)  # type: ignore[assignment]
 
     def real_value(self) -> Tensor:
         if "_real" in vars(self):

@@ -2,7 +2,8 @@
 
 Without gradients or autocast, the commonest ones need nothing that the dispatcher would add. Each
 entry of `_WHOLE` names the one operator that the call comes to, or returns None to leave it alone.
-Views have no entry: only the dispatcher can tie one to its base, and to its base's version.
+Only the dispatcher can tie a view to its base's version, which a backward pass checks. So those of
+`_VIEWS` are for passes that no backward pass follows.
 """
 
 from __future__ import annotations
@@ -27,6 +28,10 @@ aten = torch.ops.aten
 Whole = tuple[Op, Any]
 Shortcut = Callable[..., Whole | None]
 _FLEX_ATTENTION = "FlexAttentionHOP"
+_CAT, _LINEAR, _SLICE = map(describe, (aten.cat.default, aten.linear.default, aten.slice.Tensor))
+_BATCH_NORM, _CONVOLUTION = describe(aten.batch_norm.default), describe(aten.convolution.default)
+_MEAN = describe(aten.mean.dim)
+_ENDS = frozenset({int, type(None)})  # of a slice
 
 # Their C++ reads these arguments' memory directly, so no dispatch mode can answer for it.
 _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
@@ -38,9 +43,14 @@ _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
 }
 
 
-def whole_operator(func: Any, args: Any, kwargs: Any, engine: object) -> Whole | None:
+def shortcuts_for(*, forward_only: bool) -> dict[Any, Shortcut]:
+    return _WHOLE | _VIEWS if forward_only else _WHOLE
+
+
+def whole_operator(
+    shortcut: Shortcut | None, func: Any, args: Any, kwargs: Any, engine: object
+) -> Whole | None:
     """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""
-    shortcut = _WHOLE.get(func)
     if shortcut is None and type(func).__name__ != _FLEX_ATTENTION:
         return None
     if not torch_private.dispatches_straight_to(engine):
@@ -79,10 +89,15 @@ def _as_given(operator: torch_private.Operator, *signatures: tuple[type, ...]) -
 
 
 def _activation(operator: torch_private.Operator, in_place: torch_private.Operator) -> Shortcut:
-    return lambda args, kwargs: (
-        describe(in_place if kwargs.get("inplace") else operator),
-        args[:1],
-    )
+    usual, changing = describe(operator), describe(in_place)
+    return lambda args, kwargs: (changing if kwargs.get("inplace") else usual, args[:1])
+
+
+def _mean(args: Any, kwargs: Any) -> Whole | None:
+    """`x.mean(-1, keepdim=True)`, as in a norm."""
+    if tuple(map(type, args)) != (Ghost, int) or kwargs != {"keepdim": True}:
+        return None
+    return _MEAN, (args[0], args[1:], True)
 
 
 def _cat(args: Any, kwargs: Any) -> Whole | None:
@@ -91,7 +106,7 @@ def _cat(args: Any, kwargs: Any) -> Whole | None:
         return None
     if kwargs.keys() - {"dim"} or list(map(type, rest)) not in ([], [int]):
         return None
-    return describe(aten.cat.default), (args[0], *rest)
+    return _CAT, (args[0], *rest)
 
 
 def _linear(args: Any, kwargs: Any) -> Whole | None:
@@ -100,7 +115,7 @@ def _linear(args: Any, kwargs: Any) -> Whole | None:
         return None
     x, weight = args[0].track.layout, args[1].track.layout
     usual = weight.ndim == 2 and x.shape and x.stride == contiguous_strides(x.shape)
-    return (describe(aten.linear.default), args) if usual else None
+    return (_LINEAR, args) if usual else None
 
 
 def _batch_norm(args: Any, kwargs: Any) -> Whole | None:
@@ -109,7 +124,7 @@ def _batch_norm(args: Any, kwargs: Any) -> Whole | None:
         return None
     weight, bias, eps = kwargs.get("weight"), kwargs.get("bias"), kwargs.get("eps", 1e-5)
     arguments = x, weight, bias, mean, variance, False, 0.1, eps, False
-    return describe(aten.batch_norm.default), arguments
+    return _BATCH_NORM, arguments
 
 
 def _conv2d(args: Any, kwargs: Any) -> Whole | None:
@@ -117,9 +132,51 @@ def _conv2d(args: Any, kwargs: Any) -> Whole | None:
         return None
     if args[0].dim() != 4 or args[0].dtype.is_complex:
         return None
-    return describe(aten.convolution.default), (*args[:6], False, (0, 0), args[6])
+    return _CONVOLUTION, (*args[:6], False, (0, 0), args[6])
 
 
+def _view(operator: torch_private.Operator, *, count: int | None = None) -> Shortcut:
+    """For a method that takes so many integers, or else any number of them, maybe as a tuple."""
+    op = describe(operator)
+
+    def shortcut(args: Any, kwargs: Any) -> Whole | None:
+        x, numbers = args[0], args[1:]
+        if kwargs or not numbers or type(x) is not Ghost or x.requires_grad:
+            return None
+        if count is None and len(numbers) == 1 and isinstance(numbers[0], (tuple, list)):
+            numbers = tuple(numbers[0])
+        if set(map(type, numbers)) != {int} or count not in (None, len(numbers)):
+            return None
+        return op, (args if count else (x, numbers))
+
+    return shortcut
+
+
+def _reshape(args: Any, kwargs: Any) -> Whole | None:
+    layout = args[0].track.layout if type(args[0]) is Ghost else None
+    is_a_view = layout and layout.stride == contiguous_strides(layout.shape)
+    return _VIEWS[Tensor.view](args, kwargs) if is_a_view else None
+
+
+def _one_slice(args: Any, kwargs: Any) -> Whole | None:
+    """`x[..., a:b]`."""
+    x, index = args
+    if type(index) is not tuple or len(index) != 2 or index[0] is not ... or type(x) is not Ghost:
+        return None
+    if type(index[1]) is not slice or index[1].step is not None or x.requires_grad or not x.dim():
+        return None
+    ends = index[1].start, index[1].stop
+    return (_SLICE, (x, -1, *ends)) if _ENDS.issuperset(map(type, ends)) else None
+
+
+_VIEWS: dict[Any, Shortcut] = {
+    Tensor.view: _view(aten.view.default),
+    Tensor.permute: _view(aten.permute.default),
+    Tensor.transpose: _view(aten.transpose.int, count=2),
+    Tensor.unsqueeze: _view(aten.unsqueeze.default, count=1),
+    Tensor.reshape: _reshape,
+    Tensor.__getitem__: _one_slice,
+}
 _WITH_NUMBER = (Ghost, float), (Ghost, int)
 _METHODS_AND_FUNCTIONS = {
     **{
@@ -140,6 +197,7 @@ _WHOLE: dict[Any, Shortcut] = {
         for owner in (Tensor, torch)
     },
     Tensor.add_: _as_given(aten.add_.Tensor, (Ghost, Ghost)),
+    Tensor.mean: _mean,
     torch.cat: _cat,
     functional.linear: _linear,
     functional.conv2d: _conv2d,

@@ -32,7 +32,9 @@ def edges_between(rows: list[Row], flow: Flow, loops: Loops, *, focused: bool) -
         to = row_of[target]
         for source in sources:
             origin = row_of[source]
-            if origin is None or _in_different_copies(copies[source], copies[target]):
+            if origin is None or (origin == to and not rows[origin].in_loop):
+                continue
+            if _in_different_copies(copies[source], copies[target]):
                 continue
             end = to
             if beyond is not None and (to is None or rows[to].item.kind == "input"):
@@ -105,4 +107,4 @@ def _rows_of_steps(
 
 
 def _in_different_copies(a: Copies, b: Copies) -> bool:
-    return any(x[0] == y[0] and x[1] != y[1] for x, y in zip(a, b)) if a and b else False
+    return a != b and any(x[0] == y[0] and x[1] != y[1] for x, y in zip(a, b))

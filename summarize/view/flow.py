@@ -25,10 +25,16 @@ class Flow:
         """The edges within a run of steps, the same wherever the run lies."""
         return tuple(
             [
-                tuple([s - start for s in sources if s >= start])
-                for sources in self.sources[start:stop]
+                steps if reach <= at else tuple(filter(at.__ge__, steps))
+                for at, (steps, reach) in enumerate(self._steps_back[start:stop])
             ]
         )
+
+    @cached_property
+    def _steps_back(self) -> list[tuple[tuple[int, ...], int]]:
+        """How far before each step its sources lie, and the furthest of them."""
+        distances = [tuple(map(at.__sub__, sources)) for at, sources in enumerate(self.sources)]
+        return [(steps, max(steps) if steps else 0) for steps in distances]
 
     def continues(self, first: int, new: int, length: int) -> bool:
         """Whether the block at `new` is wired like that at `first`, so a fold draws no false edge.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby
 from math import prod
 
@@ -71,20 +70,21 @@ def unwrapped(item: Item) -> Item:
     (inner,) = item.children
     if inner.kind == "chain":
         kind = _listed(inner.children, types=True) if item.is_plain_container else item.type
-        return replace(
-            item, kind="chain", type=kind, settings=inner.settings, children=inner.children
-        )
+        item.kind, item.type = "chain", kind
+        item.settings, item.children = inner.settings, inner.children
+        return item
     if inner.kind not in ("module", "layer", "group") or not is_within(inner.path, item.path):
         return item
     says_less = inner.is_plain_container and not item.is_plain_container
     if item.repeat == 1 and not (says_less and inner.repeat == 1):
-        marks = tuple(dict.fromkeys((*item.marks, *inner.marks)))
-        return replace(inner, label=f"{item.label}.{inner.label}", marks=marks)
+        inner.marks = tuple(dict.fromkeys((*item.marks, *inner.marks)))
+        inner.label = f"{item.label}.{inner.label}"
+        return inner
     if inner.repeat == 1 and inner.kind == "module":
-        item.children = [
-            replace(part, label=f"{inner.label}.{part.label}") if part.path != inner.path else part
-            for part in inner.children
-        ]
+        item.children = inner.children
+        for part in inner.children:
+            if part.path != inner.path:
+                part.label = f"{inner.label}.{part.label}"
     return item
 
 

@@ -38,7 +38,6 @@ class Outline:
         return self._call(0, "") if self._graph.calls else self.idle(self._graph.modules[0], "")
 
     def _call(self, index: int, caller: str) -> Item:
-        pulse()
         graph, shown_before = self._graph, self._flow.shown_before
         call = graph.calls[index]
         module = self._modules[call.module]
@@ -61,6 +60,7 @@ class Outline:
                 self._count(item, list(module.weights))
                 item.add_children(self._idle_children(module, module.path))
             return item
+        pulse()
         children, hidden, position = [], [], call.start
         for inner in [*self._inner_calls.get(index, ()), None]:
             for at in range(position, call.stop if inner is None else graph.calls[inner].start):

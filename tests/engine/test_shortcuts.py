@@ -40,7 +40,29 @@ def batch_norm(d):
     return x, *[d.tensor([d.near(x.shape[1])], plain=True)] * 4
 
 
+def new_shape(d):
+    x = d.tensor(d.shape())
+    sizes = d.pick([-1], [x.numel(), 1], [d.int(), -1], list(reversed(x.shape)) or [1])
+    return d.pick((x, *sizes), (x, tuple(sizes)), (x, sizes))
+
+
+def permutation(d):
+    x = d.tensor(d.shape(1))
+    return x, *d.pick(list(reversed(range(x.dim()))), d.ints(x.dim(), -2, 2))
+
+
+def one_slice(d):
+    ends = [d.pick(None, d.int(-4, 4)) for _ in range(2)]
+    return d.tensor(d.shape()), (..., slice(*ends))
+
+
 ARGUMENTS = {
+    **dict.fromkeys(["view", "reshape"], new_shape),
+    "permute": permutation,
+    "transpose": lambda d: (d.tensor(d.shape()), *d.ints(2, -2, 2)),
+    "unsqueeze": lambda d: (d.tensor(d.shape()), d.int(-3, 3)),
+    "__getitem__": one_slice,
+    "mean": lambda d: (d.tensor(d.shape()), d.int(-2, 2)),
     **dict.fromkeys(["add", "sub", "mul", "div", "pow"], operands),
     **dict.fromkeys(
         ["neg", "rsqrt", "sigmoid", "tanh", "relu", "silu"], lambda d: [d.tensor(d.shape())]
@@ -52,7 +74,8 @@ ARGUMENTS = {
     "conv2d": conv2d,
     "batch_norm": batch_norm,
 }
-FUNCTIONS = [function for function in shortcuts._WHOLE if function not in RECURRENT]
+KEYWORDS = {"mean": {"keepdim": True}}
+FUNCTIONS = [f for f in shortcuts.shortcuts_for(forward_only=True) if f not in RECURRENT]
 
 
 def facts(x):
@@ -65,12 +88,13 @@ def facts(x):
 def test_a_shortcut_matches_the_real_call(function, data):
     dice = Dice(data)
     args = list(ARGUMENTS[function.__name__](dice))
+    keywords = KEYWORDS.get(function.__name__, {})
     seen = SimpleQueue()  # the model would write to a copy of a list
     if isinstance(args[0], Tensor) and args[0].is_floating_point():
         args[0] = args[0].detach().requires_grad_(dice.pick(False, False, True))
 
     def forward(_, *given):
-        result = function(*given)
+        result = function(*given, **keywords)
         seen.put(facts(result))
         return result
 
@@ -79,7 +103,7 @@ def test_a_shortcut_matches_the_real_call(function, data):
 
     try:
         with torch.no_grad():
-            real = facts(function(*args))
+            real = facts(function(*args, **keywords))
     except (RuntimeError, IndexError, TypeError, ValueError):
         with pytest.raises(ForwardError):
             follow()
@@ -88,6 +112,7 @@ def test_a_shortcut_matches_the_real_call(function, data):
     assert seen.get_nowait() == real
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shortcuts, "_WHOLE", {})
+        patch.setattr(shortcuts, "_VIEWS", {})
         dispatched = follow()
     assert (quick.macs, quick.activation_bytes) == (dispatched.macs, dispatched.activation_bytes)
     assert edges_of(quick) == edges_of(dispatched)

@@ -13,6 +13,7 @@ from summarize.capture.recording.caches import cache_in
 from summarize.capture.recording.values import ValueObserver
 from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step, Track
+from summarize.engine.ghost_tensor import Ghost
 from summarize.engine.operators.names import function_name, spell_arguments
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import named_tensors, part_name, parts_of, tensors_in
@@ -55,7 +56,7 @@ def tensor_info(layout: Layout) -> TensorInfo:
 def is_builtin_layer(module: nn.Module) -> bool:
     """Whether we know beforehand that the module calls no other."""
     kind: type = type(module)
-    return _is_builtin_layer(kind, bool(torch_private.children_of(module)))
+    return _is_builtin_layer(kind, bool(vars(module)[torch_private.CHILDREN]))
 
 
 @lru_cache(maxsize=1024)
@@ -124,10 +125,11 @@ class Recorder:
             self._count_step(parent)
             parent.calls_others = True
         # One level into objects: deeper lie caches, which every layer is handed whole.
-        given = tensors_in(
-            args[0] if len(args) == 1 and not kwargs else (*args, *kwargs.values()), objects_deep=1
-        )
-        inputs = tuple([tensor_info(self.engine.track(tensor).layout) for tensor in given])
+        if len(args) == 1 and not kwargs and type(args[0]) is Ghost:
+            inputs: tuple[TensorInfo, ...] = (tensor_info(args[0].track.layout),)
+        else:
+            given = tensors_in((*args, *kwargs.values()), objects_deep=1)
+            inputs = tuple([tensor_info(self.engine.track(tensor).layout) for tensor in given])
         clock = self.engine.ledger.clock
         frame = Frame(module, len(self.frames), parent, depth, len(self.steps), clock, inputs)
         self.frames.append(frame)
@@ -211,9 +213,10 @@ class Recorder:
             raise TooLong(f"one call of `forward` took more than {MAX_STEPS_PER_CALL:,} steps")
 
     def _finish(self, step: Step, result: Any, tensors: list[Tensor]) -> Any:
-        engine, counted = self.engine, []
+        counted, infos = [], []
         for tensor in tensors:
-            track = engine.track(tensor)
+            track = tensor.track if type(tensor) is Ghost else self.engine.track(tensor)
+            infos.append(tensor_info(track.layout))
             storage, producer = track.storage, track.producer
             if producer is not step and not (producer and producer.merged_into is step):
                 step.read([track])
@@ -222,7 +225,7 @@ class Recorder:
             elif storage.born > step.started and storage not in counted:
                 counted.append(storage)
                 step.activation_bytes += storage.nbytes
-        step.outputs = self._describe(tensors, step)
+        step.outputs = self._describe(tensors, step) if self.observer else tuple(infos)
         self.steps.append(step)
         return result
 

@@ -71,9 +71,12 @@ class GraphBuilder:
         elif name in ("__get__", "__set__"):
             args = (args[0], function_name(func), *args[1:])
             func = getattr if name == "__get__" else setattr
-        named = self._argument(kwargs) if kwargs else kwargs
+        named = dict(zip(kwargs, self._arguments(kwargs.values()))) if kwargs else kwargs
         node = self._add(kind, func, self._arguments(args), named, result)
-        self._bind(node, result)
+        if type(result) is Ghost:
+            result.track.node = node
+        else:
+            self._bind(node, result)
         self._rebuilt.clear()
         return node
 
@@ -129,13 +132,20 @@ class GraphBuilder:
             self._add("call_function", require_same, (name, node, traced), {}, None)
 
     def _arguments(self, values: Any) -> tuple[Any, ...]:
-        return tuple([x if type(x) in LITERALS else self._argument(x) for x in values])
+        arguments = []
+        for value in values:
+            if type(value) is Ghost and (node := value.track.node) and node.graph is self.graph:
+                value = node
+            elif type(value) not in LITERALS:
+                value = self._argument(value)
+            arguments.append(value)
+        return tuple(arguments)
 
     def _argument(self, value: Any) -> Any:
         """The value as a node's argument."""
         kind: Any = type(value)
         if issubclass(kind, Tensor):
-            track = value.track if kind is Ghost else self._track(value)
+            track = self._track(value)
             if track.node is None or track.node.graph is not self.graph:
                 track.node = self._outside_tensor(value)
             return track.node
