@@ -61,7 +61,7 @@ class Ghost(Tensor):
     def dim(self) -> int:
         return len(self.track.layout.shape)
 
-    ndim = property(dim)  # type: ignore[assignment]
+    ndim = property(dim)
 
     def real_value(self) -> Tensor:
         if "_real" in vars(self):
