@@ -19,6 +19,7 @@ from summarize.records.graph import Graph, Node, TensorInfo
 from summarize.records.totals import ModuleSummary, module_totals, resolve_path
 from summarize.records.view_options import ViewOptions
 from summarize.render import formats
+from summarize.render.alarms import alarms
 from summarize.render.page import Drawing, Page, plain
 from summarize.render.terminal import printing
 from summarize.view import View, build_view
@@ -130,9 +131,14 @@ class Summary:
 
     @property
     def first_nonfinite(self) -> Node | None:
-        """Where a NaN or an infinity first arose, forward or backward, if values were kept."""
+        """Where a NaN or an infinity first arose, if values were kept."""
         found = self._graph.nonfinite
         return next((node for node in self.nodes if found and node.name == found.node), None)
+
+    @property
+    def alarms(self) -> tuple[str, ...]:
+        """The `!` lines: what is wrong with the values or gradients, if they were kept."""
+        return tuple(alarms(self._graph))
 
     @property
     def no_gradient(self) -> Mapping[str, str]:

@@ -67,6 +67,8 @@ def _recording(models: dict[str, nn.Module], run: Scan) -> Iterator[None]:
     # A view in place of a tensor could change the order in which its gradients are added up.
     recorder = Recorder(engine, aliases=False, observer=observer)
     engine.max_operators = recorder.max_steps = math.inf
+    for model in models.values():
+        observer.check_weights(model)
     _this_thread.scanning = True
     try:
         with LiveTracer(recorder, observer).listening():

@@ -81,9 +81,11 @@ class RealEngine(Engine):
         for track in outputs:
             track.claim(step)
             track.storage.is_own |= not op.is_view
-        if self._random and op.name in _BLANKS and is_ordinary(result):
+        if op.name in _BLANKS and is_ordinary(result):
             with torch_private.plain_torch():
-                self.unseen.watch(result.zero_(), outputs[0])
+                result.zero_()  # what the memory last held might pass for a NaN
+                if self._random:
+                    self.unseen.watch(result, outputs[0])
         layouts = [track.layout for track in outputs]
         macs = count_macs(op, call.frozen_args, call.frozen_kwargs, layouts)
         return result, _macs_of_nested(call, result) if macs is None else macs

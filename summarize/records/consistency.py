@@ -39,8 +39,8 @@ def _check_references(graph: Graph) -> None:
     for formula in graph.formulas:
         if not (formula.pieces and all(piece.is_sound_for(axes) for piece in formula.pieces)):
             raise ValueError(f"the formula for {formula.figure} does not fit the axes")
-    if graph.nonfinite and graph.nonfinite.node not in names:
-        raise ValueError(f"the node {graph.nonfinite.node!r} is missing")
+    if missing := sorted(graph.alarmed_nodes - names):
+        raise ValueError(f"the node {missing[0]!r} is missing")
 
 
 def _check_weights(graph: Graph) -> None:

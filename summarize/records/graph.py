@@ -9,6 +9,7 @@ from typing import Any, Literal
 from summarize.records.formulas import Formula, Span
 
 Kind = Literal["input", "layer", "op", "output"]
+Phase = Literal["forward", "backward", "update"]
 Origin = Literal["forward", "structure", "scan", "autograd"]
 
 
@@ -121,7 +122,17 @@ class Nonfinite:
     """The node at which a NaN or an infinity first arose."""
 
     node: str
-    phase: Literal["forward", "backward"]
+    phase: Phase
+
+
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    """A fault in the values or gradients, and the names of the nodes and weights that have it."""
+
+    kind: Literal["spoilt", "overwritten", "dead", "vanishing", "exploding", "no_optimizer"]
+    nodes: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    factor: float | None = None  # between the gradients at its two nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +174,7 @@ class Graph:
     axes: tuple[Axis, ...] = ()
     shapes_hold: tuple[Span, ...] = ()  # where the tensors' `axes` are true
     formulas: tuple[Formula, ...] = ()
+    alarms: tuple[Alarm, ...] = ()
 
     @property
     def measured(self) -> bool:
@@ -186,6 +198,11 @@ class Graph:
             return None
         idle = sum(e.params // e.count * (e.count - (e.chosen or 0)) for e in self.experts)
         return sum(weight.count for weight in self.distinct_weights()) - idle
+
+    @property
+    def alarmed_nodes(self) -> set[str]:
+        names = {name for alarm in self.alarms for name in alarm.nodes}
+        return names | {self.nonfinite.node} if self.nonfinite else names
 
     def ends(self, kind: Literal["input", "output"]) -> tuple[TensorInfo, ...]:
         """The tensors that go into the model, or come out of it."""

@@ -9,6 +9,7 @@ from operator import attrgetter
 from summarize.records.formulas import Span, piece_text, where
 from summarize.records.graph import Graph
 from summarize.records.units import bytes_text, count_text, share_text
+from summarize.render.alarms import alarms
 from summarize.render.page import Line, Page
 from summarize.view import View
 
@@ -47,30 +48,6 @@ def _weight_dtypes(graph: Graph) -> str:
 
 def title(view: View) -> str:
     return " · ".join([view.graph.modules[0].type, *title_details(view)])
-
-
-def alarms(graph: Graph) -> list[str]:
-    sentences = []
-    if graph.nonfinite:
-        node = next(node for node in graph.nodes if node.name == graph.nonfinite.node)
-        if graph.nonfinite.phase == "backward":
-            what = "The first NaN or infinity arose in the backward pass of"
-        else:
-            nans = any(output.stats and output.stats.nans for output in node.outputs)
-            what = (
-                f"The first {'NaN' if nans else 'infinity'} "
-                f"{'came in with' if node.kind == 'input' else 'arose in'}"
-            )
-        sentences.append(
-            f"{what} {node.name}" + (f", at {node.location}" if node.location else ".")
-        )
-    by_reason = defaultdict(list)
-    for name, reason in graph.no_gradient:
-        by_reason[reason].append(name)
-    for reason, names in by_reason.items():
-        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-        sentences.append(f"No gradient for {', '.join(names[:4])}{more}: {reason}.")
-    return sentences
 
 
 def totals(view: View) -> list[tuple[str, str]]:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import bisect
 import functools
+import gc
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from summarize.capture.recording.statistics import is_finite
 from summarize.capture.recording.values import ValueObserver
 from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.layout import is_ordinary
-from summarize.records.graph import Weight
+from summarize.records.graph import Alarm, Weight
+from summarize.scanning.depth import trend_of
 
 _DETACHING = {"detach", "data"}
 
@@ -37,6 +42,9 @@ class GradientObserver(ValueObserver):
         self._reached: dict[Step, list[Tensor]] = defaultdict(list)
         self._updated: dict[Step, list[Tensor]] = defaultdict(list)
         self._stepped: set[Tensor] = set()
+        self._sound: list[Tensor] = []  # the weights of the optimizer at work that were finite
+        self._overwritten: list[Tensor] = []
+        self._layer_norms: dict[Step, dict[Step, float]] = defaultdict(dict)  # by backward pass
 
     def begin(self, step: Step) -> None:
         super().begin(step)
@@ -78,9 +86,15 @@ class GradientObserver(ValueObserver):
                     if weight not in self._stepped:  # else keep the one that the optimizer used
                         self._norms[weight] = _norm(weight.grad)
 
+    def optimizer_begins(self, weights: list[Tensor]) -> None:
+        self._sound = [] if self.alarmed else list(filter(is_finite, weights))
+
     def optimizer_stepped(self, step: Step, weights: list[Tensor]) -> list[Step]:
         """Note an optimizer's step, and return the backward passes whose gradients it used."""
         self._stepped.update(weights)
+        if not self.alarmed and (spoilt := [w for w in self._sound if not is_finite(w)]):
+            self._overwritten = spoilt
+            self.raise_alarm(step, "update")
         sources: dict[Step, None] = {}
         for weight in weights:
             if weight.grad is not None:
@@ -90,11 +104,30 @@ class GradientObserver(ValueObserver):
                 sources[backward] = None
         return list(sources)
 
-    def _check(self, backward: Step, number: int, gradients: Any, _: Any) -> None:
-        with torch_private.plain_torch():
-            if not self.alarmed and not all(_is_finite(g) for g in gradients if g is not None):
-                index = bisect.bisect_right(self._first_autograd_numbers, number) - 1
-                self.raise_alarm(self._steps[index] if index >= 0 else backward, "backward")
+    def _check(self, backward: Step, number: int, made: Any, given: Any) -> None:
+        """Hear of one autograd node, maybe in a device's own thread."""
+        index = bisect.bisect_right(self._first_autograd_numbers, number) - 1
+        step, norms = self._steps[index] if index >= 0 else backward, self._layer_norms[backward]
+        if step.weights and step.macs and step is not backward and step not in norms:
+            # The first node to run is that of the step's output.
+            norms[step] = _norm(next((g for g in given if g is not None and is_ordinary(g)), None))
+        if not self.alarmed and not all(is_finite(g) for g in made if g is not None):
+            self.raise_alarm(step, "backward")
+
+    def alarms(self, paths: Mapping[int, str], parameters: dict[str, Tensor]) -> Iterator[Alarm]:
+        yield from super().alarms(paths, parameters)
+        if self._first and (overwritten := set(self._overwritten)):
+            names = [name for name, tensor in parameters.items() if tensor in overwritten]
+            yield Alarm("overwritten", (self._first[0].name,), tuple(names) or ("its weights",))
+        in_order = (
+            dict(sorted(norms.items(), key=lambda pair: pair[0].started))
+            for norms in self._layer_norms.values()
+        )
+        yield from islice(chain.from_iterable(map(trend_of, in_order)), 1)
+        waiting = self._norms.keys() - self._stepped if self._stepped else set()
+        forgotten = waiting and waiting - _held_by_optimizers()
+        if names := [name for name, tensor in parameters.items() if tensor in forgotten]:
+            yield Alarm("no_optimizer", weights=tuple(names))
 
     def annotate(self, tensor: Tensor, weight: Weight) -> Weight:
         return replace(super().annotate(tensor, weight), grad_norm=self._norms.get(tensor))
@@ -161,16 +194,23 @@ def autograd_nodes(tensors: Iterable[Tensor]) -> list[Any]:
     return list(ordered)
 
 
-def _norm(gradient: Tensor) -> float:
+def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    groups = getattr(optimizer, "param_groups", ())  # one whose constructor failed has none
+    return [weight for group in groups for weight in group["params"]]
+
+
+def _held_by_optimizers() -> set[Tensor]:
+    """Those of all that are alive: a GAN's second optimizer need not step in the block."""
+    optimizers = (x for x in gc.get_objects() if issubclass(type(x), torch.optim.Optimizer))
+    return set(chain.from_iterable(map(weights_of, optimizers)))
+
+
+def _norm(gradient: Tensor | None) -> float:
+    """NaN if there are no values to be had."""
     with torch_private.plain_torch():
-        values = gradient.coalesce().values() if gradient.is_sparse else gradient
-        return float(
-            torch.linalg.vector_norm(values.float() if values.element_size() < 4 else values)
-        )
-
-
-def _is_finite(gradient: Tensor) -> bool:
-    # A sum is quick, and finite unless an element is not, or it overflows.
-    if not is_ordinary(gradient) or gradient.is_meta:
-        return True
-    return bool(gradient.sum().isfinite() or gradient.isfinite().all())
+        if gradient is not None and gradient.is_sparse:
+            gradient = gradient.coalesce().values()
+        if gradient is None or gradient.is_meta or torch_private.is_transformed(gradient):
+            return math.nan
+        values = gradient.detach()
+        return float(torch.linalg.vector_norm(values.float() if values.itemsize < 4 else values))

@@ -20,7 +20,7 @@ from summarize.capture.tracers.hooks import QUERIES, HookTracer
 from summarize.engine.dataflow import Step
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
-from summarize.scanning.gradients import GradientObserver
+from summarize.scanning.gradients import GradientObserver, weights_of
 
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _HAVE_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
@@ -73,6 +73,8 @@ class LiveTracer(HookTracer):
         return super().__torch_function__(func, types, args, kwargs)
 
     def _before_module(self, module: nn.Module, args: Any) -> None:
+        if (step := self.engine.step) and step.type == "backward":  # maybe in a device's thread
+            self._recomputed.append(module)
         if threading.get_ident() != self.thread:
             return
         frame, lifted = None, ExitStack()
@@ -85,8 +87,6 @@ class LiveTracer(HookTracer):
             frame.variable = "" if self._calls else callsite.variable_name(module)
             if is_fused:  # a function mode would turn the kernel off, and change the last bits
                 lifted.enter_context(torch_private.top_function_mode_lifted())
-        elif self.engine.step.type == "backward":
-            self._recomputed.append(module)
         self._calls.append((module, frame, lifted))
 
     def _after_module(self, module: nn.Module, args: Any, output: Any) -> None:
@@ -122,6 +122,7 @@ class LiveTracer(HookTracer):
         if threading.get_ident() != self.thread or self.engine.step is not None:
             return None
         self._optimizer = optimizer
+        self._observer.optimizer_begins(weights_of(optimizer))
         self.engine.begin(self.recorder.new_step("op", f"{type(optimizer).__name__}.step"))
 
         def in_the_open(closure: Any) -> Any:
@@ -136,8 +137,7 @@ class LiveTracer(HookTracer):
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         step = self.engine.step
         if optimizer is self._optimizer and step is not None:
-            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-            self._add_whole(step, self._observer.optimizer_stepped(step, weights))
+            self._add_whole(step, self._observer.optimizer_stepped(step, weights_of(optimizer)))
             self._optimizer = None
             self.engine.end()
 

@@ -13,6 +13,7 @@ from summarize.view.flow import Flow, visible_flow
 from summarize.view.focus import as_one_row, focused
 from summarize.view.folding import Folder
 from summarize.view.item import Item
+from summarize.view.likeness import Likeness
 from summarize.view.loops import Loops
 from summarize.view.merging import merge_chains, merge_ops, shorten_lists, unwrapped
 from summarize.view.opening import Planner, below, open_to_depth
@@ -100,7 +101,7 @@ def build_view(graph: Graph, options: ViewOptions, rows: int = SCREEN_ROWS) -> V
     # A backward graph has no MACs to tell its light ops by.
     merges = options.fold and graph.origin != "autograd"
     if options.fold:
-        folder = Folder(flow)
+        folder = Folder(flow, Likeness(graph, flow) if flow.has_values else None)
         # With values, each turn of a loop has its own.
         repeats_calls = len({call.module for call in graph.calls}) < len(graph.calls)
         may_loop = repeats_calls and graph.measured and not flow.has_values

@@ -100,7 +100,7 @@ def visible_flow(graph: Graph, *, bookkeeping: bool) -> Flow:
     flow = Flow([], [], [], [], [0])
     stands_for: dict[str, tuple[int, ...]] = {}
     carried_weights: dict[str, tuple[str, ...]] = {}
-    alarm = graph.nonfinite.node if graph.nonfinite else None
+    alarmed = graph.alarmed_nodes
     unfed: dict[str, Node] = {}
     for node in graph.nodes:
         names = node.sources
@@ -115,7 +115,7 @@ def visible_flow(graph: Graph, *, bookkeeping: bool) -> Flow:
         weights = node.weights
         for name in node.sources if carried_weights else ():
             weights += carried_weights.get(name, ())
-        if node.bookkeeping and not bookkeeping and node.name != alarm:
+        if node.bookkeeping and not bookkeeping and node.name not in alarmed:
             stands_for[node.name] = sources
             if weights:
                 carried_weights[node.name] = tuple(dict.fromkeys(weights))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from itertools import takewhile
+from itertools import repeat, takewhile
 from typing import Any
 
+from summarize.records.totals import joint_norm
 from summarize.view.flow import Flow
 from summarize.view.item import Item
-from summarize.view.marks import IN_PARALLEL, NO_GRADIENT
+from summarize.view.likeness import Likeness
+from summarize.view.marks import COMMON_ALARMS, DEAD, IN_PARALLEL
 
 _LONGEST_PATTERN = 16
 _MANY_BOUNDARIES = 8  # fewer inputs or outputs than this keep a row each
@@ -19,8 +21,8 @@ _NUMBER = re.compile(r"\d+")
 class Folder:
     """Two items fold when their structure, wiring, settings, shapes, figures and state match."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    def __init__(self, flow: Flow, likeness: Likeness | None) -> None:
+        self._flow, self._likeness = flow, likeness
         self._signatures: dict[Any, int] = {}
 
     def fold(self, item: Item) -> int:
@@ -43,8 +45,9 @@ class Folder:
             if item.node
             else (),
             tuple(inner),
+            tuple([child.repeat for child in item.children]) if self._likeness else (),
             self._flow.wiring(item.start, item.stop) if inner else (),
-            id(item) if item.alarm not in (None, NO_GRADIENT) else 0,
+            id(item) if item.alarm and item.alarm not in (DEAD, *COMMON_ALARMS) else 0,
         )
         return self._signatures.setdefault(signature, len(self._signatures))
 
@@ -66,10 +69,12 @@ class Folder:
 
     def _repeats(self, items: list[Item], keys: list[int], at: int, period: int) -> int:
         pattern, other = keys[at : at + period], at + period
+        start, stop = items[at].start, items[at + period - 1].stop
+        alike = self._likeness.verdicts(start, stop) if self._likeness else repeat(True)
         while keys[other : other + period] == pattern:
             other += period
             copies = items[at], items[other - 2 * period], items[other - period]
-            if not self._continues(*copies, items[at + period - 1].stop - items[at].start, period):
+            if not (self._continues(*copies, stop - start, period) and next(alike)):
                 other -= period
                 break
         times = (other - at) // period
@@ -84,30 +89,15 @@ class Folder:
             return False
         if not length:
             return True
-        return (
-            new.start == last.start + length
-            and self._flow.continues(first.start, new.start, length)
-            and (not self._flow.has_values or self._holds_the_same(first, new, length))
+        return new.start == last.start + length and self._flow.continues(
+            first.start, new.start, length
         )
-
-    def _holds_the_same(self, first: Item, new: Item, length: int) -> bool:
-        """Whether values and gradients are alike, so that no dead or exploding block is hidden."""
-        copies = (self._flow.nodes[item.start : item.start + length] for item in (first, new))
-        for a, b in zip(*copies):
-            for x, y in zip([out.stats for out in a.outputs], [out.stats for out in b.outputs]):
-                if (
-                    x
-                    and y
-                    and (abs(x.zeros - y.zeros) > 0.25 or not _within_factor(x.std, y.std, 3))
-                ):
-                    return False
-        return _within_factor(first.grad_norm, new.grad_norm, 10)
 
     def _repeated(self, run: list[Item], pattern: list[int], times: int) -> Item:
         members = run[: len(pattern)]
         item = members[0]
-        for at, copy in enumerate(run):
-            _note_varying_settings(members[at % len(members)], copy)
+        for at, copy in enumerate(run[len(members) :]):
+            _stand_for(members[at % len(members)], copy)
         if len(members) > 1:
             types = list(dict.fromkeys(member.type or member.label for member in members))
             type_text = ", ".join(types[:3]) + f" +{len(types) - 3}" * (len(types) > 3)
@@ -124,6 +114,9 @@ class Folder:
         if item.kind == "group" and not _NUMBER.search(item.label):
             item.label, item.type = "repeated", ""
         item.repeat = times
+        if self._likeness:
+            item.grad_norm_of_copies = joint_norm([copy.grad_norm for copy in run])
+            self._likeness.note_fold(item.start, item.stop, times)
         if (
             item.in_flow
             and item.kind not in ("input", "output")
@@ -145,11 +138,12 @@ def _passes_through(item: Item) -> bool:
     return is_idle and item.training is False and not item.children
 
 
-def _note_varying_settings(item: Item, copy: Item) -> None:
+def _stand_for(item: Item, copy: Item) -> None:
+    item.likes += (copy, *copy.likes)
     if item.settings != copy.settings:
         item.settings = "varies"
     for pair in zip(item.children, copy.children):
-        _note_varying_settings(*pair)
+        _stand_for(*pair)
 
 
 @lru_cache(maxsize=4096)
@@ -163,12 +157,6 @@ def _is_next(label: str, other: str) -> bool:
     if _stem(label) != _stem(other) or not all(numbers):
         return True
     return int(numbers[1][0]) - int(numbers[0][0]) in (0, 1)
-
-
-def _within_factor(a: float | None, b: float | None, factor: float) -> bool:
-    if a is None or b is None:
-        return a is b
-    return not (a > factor * b or b > factor * a)
 
 
 def span(first: str, last: str) -> str:

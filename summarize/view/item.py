@@ -55,12 +55,17 @@ class Item:
     holds_alarm: bool = False
     modes: frozenset[bool | None] = frozenset()
     repeat: int = 1
+    likes: list[Item] = field(default_factory=list)  # its counterparts in the folded copies
+    grad_norm: float | None = None
+    grad_norm_of_copies: float | None = None  # of all together, if it repeats
 
     def add_weights(self, weights: list[Weight]) -> None:
         self.weights += weights
         for weight in weights:
             self.params += weight.count
             self.trainable += weight.count * weight.trainable
+            if weight.grad_norm is not None:
+                self.grad_norm = joint_norm([self.grad_norm, weight.grad_norm])
 
     def add_children(self, children: list[Item]) -> None:
         self.children += children
@@ -72,6 +77,9 @@ class Item:
             self.exact &= child.exact
             self.guessed |= child.guessed
             self.holds_alarm |= child.holds_alarm or bool(child.alarm)
+            if child.grad_norm is not None:
+                norm = child.grad_norm_of_copies if child.repeat > 1 else child.grad_norm
+                self.grad_norm = joint_norm([self.grad_norm, norm])
             if not child.modes <= self.modes:
                 self.modes |= child.modes
 
@@ -107,8 +115,3 @@ class Item:
     @property
     def stats(self) -> Stats | None:
         return next((output.stats for output in self.outputs if output.stats), None)
-
-    @property
-    def grad_norm(self) -> float | None:
-        own = [weight.grad_norm for weight in self.weights]
-        return joint_norm(own + [child.grad_norm for child in self.children])

@@ -8,7 +8,14 @@ from summarize.process.progress import pulse
 from summarize.records.graph import Graph, Module, Node, Weight, is_within
 from summarize.view.flow import Flow
 from summarize.view.item import Item
-from summarize.view.marks import NEVER_RAN, NO_GRADIENT, Mark, Oddity
+from summarize.view.marks import (
+    COMMON_ALARMS,
+    NEVER_RAN,
+    Mark,
+    Oddity,
+    alarms_by_node,
+    alarms_by_weight,
+)
 
 
 class Outline:
@@ -29,7 +36,7 @@ class Outline:
         self._inner_calls: dict[int | None, list[int]] = defaultdict(list)
         for index, call in enumerate(graph.calls):
             self._inner_calls[call.parent].append(index)
-        self._no_gradient = dict(graph.no_gradient)
+        self._node_alarms, self._weight_alarms = alarms_by_node(graph), alarms_by_weight(graph)
         self._counted_at: dict[str, str] = {}
         self._visited: set[str] = set()
         self._held: dict[str, dict[str, Weight]] = {}
@@ -79,6 +86,8 @@ class Outline:
         item.add_children(
             [child for child in children if child.kind != "output"] + extras + outputs
         )
+        if item.holds_alarm and index:
+            _take_common_alarm(item)
         return item
 
     def _item_for(self, module: Module, caller: str) -> Item:
@@ -119,10 +128,7 @@ class Outline:
         item.exact, item.guessed = not node.uncounted, self._graph.guessed
         if node.remark:
             item.marks += (Mark(Oddity.REMARK, node.remark),)
-        nonfinite = self._graph.nonfinite
-        if nonfinite and nonfinite.node == node.name:
-            is_forward = nonfinite.phase == "forward"
-            item.alarm = Mark(Oddity.NOT_FINITE if is_forward else Oddity.GRADIENT_NOT_FINITE)
+        item.alarm = self._node_alarms.get(node.name)
 
     def _held_by(self, module: Module) -> dict[str, Weight]:
         """Its own parameters, and those below it that no call of a submodule answers for."""
@@ -145,8 +151,7 @@ class Outline:
             if first is None:
                 self._counted_at[weight.identity] = weight.name
                 item.add_weights([weight])
-                if weight.identity in self._no_gradient:
-                    item.alarm = item.alarm or NO_GRADIENT
+                item.alarm = item.alarm or self._weight_alarms.get(weight.identity)
             elif first != weight.name:
                 mark = Mark(Oddity.SHARED, first.rpartition(".")[0] or first)
                 item.marks += (mark,) * (mark not in item.marks)
@@ -195,6 +200,16 @@ class Outline:
 
 
 _MODES = {flag: frozenset({flag} - {None}) for flag in (True, False, None)}
+
+
+def _take_common_alarm(item: Item) -> None:
+    """If all its weights have the same fault, say that once."""
+    parts = [child for child in item.children if child.params or child.alarm or child.holds_alarm]
+    alarm = parts[0].alarm
+    if alarm in COMMON_ALARMS and all(p.alarm == alarm and not p.holds_alarm for p in parts):
+        item.alarm, item.holds_alarm = alarm, False
+        for part in parts:
+            part.alarm = None
 
 
 def _is_empty_container(module: Module, submodules: object) -> bool:

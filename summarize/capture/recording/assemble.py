@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from summarize.capture.recording.dead import dead_activations
 from summarize.capture.recording.experts import experts_in
 from summarize.capture.recording.modules import Inventory
 from summarize.capture.recording.notes import asides_on, notes_on
@@ -32,6 +33,11 @@ def assemble(
     inventory.add_strangers(registered=origin == "scan")
     no_gradient = observer.review(inventory.parameters) if observer else ()
     calls, nodes = _freeze(recorder, inventory)
+    alarms = (
+        (*dead_activations(nodes), *observer.alarms(inventory.paths, inventory.parameters))
+        if observer
+        else ()
+    )
     choices = recorder.engine.choices.used
     experts = experts_in(inventory.modules, nodes, choices) if origin == "forward" else ()
     return Graph(
@@ -49,6 +55,7 @@ def assemble(
         asides=tuple(asides_on(evaluator)),
         cache_bytes=recorder.cache_bytes,
         experts=tuple(experts),
+        alarms=alarms,
     )
 
 

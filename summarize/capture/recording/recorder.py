@@ -124,6 +124,8 @@ class Recorder:
         if parent:
             self._count_step(parent)
             parent.calls_others = True
+        if self.observer and module is not None:
+            self.observer.check_weights(module)
         # One level into objects: deeper lie caches, which every layer is handed whole.
         if len(args) == 1 and not kwargs and type(args[0]) is Ghost:
             inputs: tuple[TensorInfo, ...] = (tensor_info(args[0].track.layout),)

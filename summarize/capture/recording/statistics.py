@@ -8,7 +8,9 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.parameter import is_lazy
 
+from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.layout import is_ordinary
 from summarize.records.graph import Stats, Thumbnail
 
@@ -39,7 +41,7 @@ def statistics(tensor: Tensor) -> Stats | None:
                 continue
             least, most = map(float, chunk.aminmax())
         if max(-least, most) > 1e15:
-            chunk = chunk.double()
+            chunk = chunk.cpu().double()  # MPS has no float64
         size, centre = chunk.numel(), float(chunk.mean())
         centred = chunk - centre
         shift = centre - mean
@@ -52,6 +54,17 @@ def statistics(tensor: Tensor) -> Stats | None:
         return Stats(None, None, None, None, share, nans, infs, (), picture)
     std = math.sqrt(squares / (count - 1)) if count > 1 else 0.0
     return Stats(low, high, mean, std, share, nans, infs, _histogram(flat, low, high), picture)
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """False if it is known to hold a NaN or an infinity."""
+    with torch_private.plain_torch():
+        if is_lazy(tensor) or tensor.is_meta:
+            return True
+        if not is_ordinary(tensor) or tensor.itemsize < 2:  # float8 has no sum
+            return True
+        # A sum is quick, and finite unless an element is not, or it overflows.
+        return bool(tensor.detach().sum().isfinite() or tensor.isfinite().all())
 
 
 def _as_float(values: Tensor) -> Tensor:
@@ -88,7 +101,8 @@ def kernels(weight: Tensor) -> Thumbnail | None:
 
 def _thumbnail(maps: Tensor) -> Thumbnail:
     height, width = (min(size, _MAP_SIDE) for size in maps.shape[1:])
-    small = functional.adaptive_avg_pool2d(_as_float(maps), (height, width)).cpu().double()
+    # On the CPU, as MPS pools only sizes that divide.
+    small = functional.adaptive_avg_pool2d(_as_float(maps).cpu(), (height, width)).double()
     finite = small.isfinite()
     low, high = map(float, small[finite].aminmax()) if finite.any() else (0.0, 0.0)
     grey = ((small - low) / ((high - low) or 1) * 254).round().where(finite, 255)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from summarize.capture.recording import callsite
-from summarize.capture.recording.statistics import kernels, statistics
+from summarize.capture.recording.statistics import is_finite, kernels, statistics
 from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step, WeakRegistry
 from summarize.engine.tensors import torch_private
-from summarize.records.graph import Nonfinite, Stats, TensorInfo, Weight
+from summarize.records.graph import Alarm, Nonfinite, Phase, Stats, TensorInfo, Weight, join_path
 
 # These put an infinity in a tensor only because they are told to, as in an attention mask.
 _PLACES_CONSTANTS = {"masked_fill", "where", "full", "full_like", "new_full", "fill", "tensor"}
@@ -28,7 +28,21 @@ class ValueObserver:
         self._known: WeakRegistry[tuple[int, TensorInfo]] = WeakRegistry()
         self._masks: set[Step] = set()
         self._constants: set[Step] = set()
-        self._first: tuple[Step, Literal["forward", "backward"]] | None = None
+        self._first: tuple[Step, Phase] | None = None
+        self._checked: set[nn.Module] = set()
+        self._spoilt: list[tuple[nn.Module, str, bool]] = []  # the holder, the name, and if NaN
+
+    def check_weights(self, model: nn.Module) -> None:
+        """Note which of its parameters and buffers are not finite before it first runs."""
+        for module in () if model in self._checked or self.alarmed else model.modules():
+            self._checked.add(module)
+            held = (*torch_private.own_parameters(module), *torch_private.own_buffers(module))
+            for name, tensor in held:
+                if tensor is not None and not is_finite(tensor):
+                    with torch_private.plain_torch():
+                        has_nan = bool(tensor.isnan().any())
+                    if has_nan or isinstance(tensor, nn.Parameter):  # masks and bounds are buffers
+                        self._spoilt.append((module, name, has_nan))
 
     def begin(self, step: Step) -> None:
         step.location = callsite.current_user_line()
@@ -64,7 +78,7 @@ class ValueObserver:
             step.type == "add" and not step.weights and len(step.sources) < 2
         )
 
-    def raise_alarm(self, step: Step, phase: Literal["forward", "backward"]) -> None:
+    def raise_alarm(self, step: Step, phase: Phase) -> None:
         self._first = self._first or (step, phase)
 
     @property
@@ -79,6 +93,17 @@ class ValueObserver:
         if step.merged_into:  # the layer is the node, but the op inside it has the better line
             step.merged_into.location = step.location
         return Nonfinite((step.merged_into or step).name, phase)
+
+    def alarms(self, paths: Mapping[int, str], parameters: dict[str, Tensor]) -> Iterator[Alarm]:
+        """Once the steps have their names. `paths` has each module's, by its id."""
+        # An infinity that did no harm is there on purpose, as for a forbidden transition.
+        did_harm = self._first is not None and self._first[1] == "forward"
+        if names := [
+            join_path(paths[id(module)], name)
+            for module, name, has_nan in self._spoilt
+            if (has_nan or did_harm) and id(module) in paths
+        ]:
+            yield Alarm("spoilt", weights=tuple(dict.fromkeys(names)))
 
     def review(self, parameters: dict[str, Tensor]) -> tuple[tuple[str, str], ...]:
         """After the pass: the parameters that got no gradient, each with the reason."""

@@ -7,6 +7,7 @@ import unicodedata
 
 from summarize.records.units import printable
 from summarize.render import captions, cells, names
+from summarize.render.alarms import alarms
 from summarize.render.page import Page
 from summarize.view import View
 
@@ -68,7 +69,7 @@ def render(view: View, page: Page) -> str:
         for layer, *row in zip(layers, *columns)
     ]
     facts = [f"{label}: {text}" for label, text in captions.totals(view)]
-    facts += [*captions.alarms(view.graph), *view.graph.notes]
+    facts += [*alarms(view.graph), *view.graph.notes]
     whole = _paragraph(r"\linewidth")
     across = rf"\multicolumn{{{len(shown) + 1}}}{{{whole}}}"
     is_long = len(body) + len(facts) > _ROWS_ON_A_PAGE

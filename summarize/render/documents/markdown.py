@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from summarize.records.units import printable
 from summarize.render import captions, cells
+from summarize.render.alarms import alarms
 from summarize.render.names import guide, marked_name
 from summarize.render.page import Page
 from summarize.render.pictures import mermaid
@@ -40,7 +41,7 @@ def render(view: View, page: Page, *, graph: bool = False) -> str:
     right = [False, *(cells.COLUMNS[name].is_number for name in names)]
     details = "".join(words(f" · {detail}") for detail in captions.title_details(view))
     blocks = [f"**{words(view.graph.modules[0].type)}**{details}"]
-    blocks += [f"> {words(alarm)}" for alarm in captions.alarms(view.graph)]
+    blocks += [f"> {words(alarm)}" for alarm in alarms(view.graph)]
     blocks.append(pipe_table(headers, list(zip(layers, *columns)), right))
     facts = [*captions.totals(view), *(("Note", note) for note in view.graph.notes)]
     blocks.append("\n".join(f"- **{label}:** {words(text)}" for label, text in facts))

@@ -10,6 +10,7 @@ from importlib.resources import files
 
 from summarize.records.units import printable
 from summarize.render import captions, cells
+from summarize.render.alarms import alarms
 from summarize.render.explorer.data import page_data
 from summarize.render.names import marked_name
 from summarize.render.page import Page
@@ -67,7 +68,7 @@ def _static_table(view: View) -> str:
     header = row("th", ("Layer", *(cells.COLUMNS[name].title for name in names)))
     body = "\n".join(row("td", texts) for texts in zip(layers, *columns))
     facts = [f"{label}: {text}" for label, text in captions.totals(view)]
-    sentences = [*captions.alarms(view.graph), *facts, *view.graph.notes]
+    sentences = [*alarms(view.graph), *facts, *view.graph.notes]
     return (
         f"<p><b>{_text(captions.title(view))}</b></p>\n<table>\n{header}\n{body}\n</table>\n"
         f"<p>{'<br>'.join(map(_text, sentences))}</p>"

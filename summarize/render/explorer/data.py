@@ -8,6 +8,7 @@ from typing import Any
 from summarize.records.graph import Stats
 from summarize.records.units import bytes_text, params_text, shape_text, shapes_text, share_text
 from summarize.render import captions, cells
+from summarize.render.alarms import alarms
 from summarize.render.names import row_names
 from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
@@ -34,7 +35,7 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
         "title": page.text(graph.modules[0].type),
         "subtitle": page.text(" · ".join(captions.title_details(view))),
         "totals": captions.totals(view),
-        "alarms": [page.text(alarm) for alarm in captions.alarms(graph)],
+        "alarms": [page.text(alarm) for alarm in alarms(graph)],
         "notes": [page.text(note) for note in graph.notes],
         "colours": {name: colour.line for name, colour in COLOURS.items()},
         "rows": rows,

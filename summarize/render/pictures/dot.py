@@ -6,7 +6,8 @@ in nodes: a shape in the box that gives it, and a cluster's name in a node of it
 
 from __future__ import annotations
 
-from summarize.render import captions, diagram
+from summarize.render import diagram
+from summarize.render.alarms import alarms
 from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
 from summarize.view import View
@@ -22,7 +23,7 @@ def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Titl
         return '"' + "\\n".join(page.text(line).translate(_ESCAPES) for line in lines if line) + '"'
 
     diagram.check_direction(direction)
-    heading = quote(diagram.title_of(view, title), *captions.alarms(view.graph))
+    heading = quote(diagram.title_of(view, title), *alarms(view.graph))
     lines = [
         "digraph model {",
         f"  graph [rankdir={direction}, ranksep=0.22, nodesep=0.2, pad=0.15, {_FONT}, fontsize=13,",

@@ -33,7 +33,7 @@ _FIGURES = {
     "share": 116,
     "settings": 124,
 }
-_VALUES = {"output": 0, "histogram": 0, "grad": 0, "std": 80, "mean": 80}
+_VALUES = {"output": 0, "grad": 0, "std": 0, "mean": 0, "histogram": 96}
 _VALUES |= dict.fromkeys("params zeros max min macs".split(), 100)
 
 

@@ -1,0 +1,75 @@
+"""The `!` lines that head a view: what is wrong, and where."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from summarize.records.graph import Alarm, Graph, Nonfinite
+from summarize.render.cells import number_text
+
+_MOST_NAMED = 4
+_WORDS = {
+    "spoilt": "NaN or infinity was already in {weights}.",
+    "overwritten": "{nodes} wrote the first NaN or infinity, into {weights}.",
+    "dead": "Dead activation: next to nothing gets through {nodes}.",
+    "vanishing": "The gradient vanishes: it is {factor} times smaller at {first} than at {last}.",
+    "exploding": "The gradient explodes: it is {factor} times larger at {first} than at {last}.",
+    "no_optimizer": "No optimizer holds {weights}.",
+}
+
+
+class Sentence(NamedTuple):
+    """An alarm in words. `place` is the name of the node or weight to look at first."""
+
+    text: str
+    place: str
+
+
+def alarms(graph: Graph) -> list[str]:
+    return [sentence.text for sentence in sentences(graph)]
+
+
+def sentences(graph: Graph) -> Iterator[Sentence]:
+    """Causes come before what they may have caused."""
+    spoilt = [alarm for alarm in graph.alarms if alarm.kind == "spoilt"]
+    yield from map(_sentence, spoilt)
+    if graph.nonfinite and graph.nonfinite.phase != "update":
+        yield _first_nonfinite(graph, graph.nonfinite, has_cause=bool(spoilt))
+    yield from (_sentence(alarm) for alarm in graph.alarms if alarm not in spoilt)
+    by_reason = defaultdict(list)
+    for name, reason in graph.no_gradient:
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        yield Sentence(f"No gradient for {_some(names)}: {reason}.", names[0])
+
+
+def _sentence(alarm: Alarm) -> Sentence:
+    places = (*alarm.nodes, *alarm.weights) or ("",)
+    factor = float(f"{alarm.factor or 0:.2g}")
+    text = _WORDS[alarm.kind].format(
+        nodes=_some(alarm.nodes),
+        weights=_some(alarm.weights),
+        first=places[0],
+        last=places[-1],
+        factor=f"{factor:,.0f}" if factor < 1e7 else number_text(factor),
+    )
+    return Sentence(text, places[0])
+
+
+def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> Sentence:
+    node = next(node for node in graph.nodes if node.name == found.node)
+    if found.phase == "backward":
+        what = "NaN or infinity arose in the backward pass of"
+    else:
+        nans = any(output.stats and output.stats.nans for output in node.outputs)
+        how = "came in with" if node.kind == "input" else "came out of" if has_cause else "arose in"
+        what = f"{'NaN' if nans else 'infinity'} {how}"
+    end = f", at {node.location}" if node.location else "."
+    return Sentence(f"The first {what} {node.name}{end}", node.name)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
