@@ -13,7 +13,7 @@ from summarize.render.alarms import alarms
 from summarize.render.page import Line, Page
 from summarize.view import View
 
-GUESSED = "estimated"
+GUESSED, WHOLE_MODEL = "estimated", "The whole model:"
 _FIGURES = {"macs": "MACs", "activation_bytes": "Activations", "cache_bytes": "Cache"}
 
 
@@ -126,9 +126,7 @@ def heading_lines(view: View, page: Page) -> list[Line]:
 
 
 def closing_lines(view: View, page: Page, *more_notes: str) -> list[Line]:
-    lines: list[Line] = (
-        [[], *page.paragraph("The whole model:", "dim")] if view.options.focus else [[]]
-    )
+    lines: list[Line] = [[], *page.paragraph(WHOLE_MODEL, "dim")] if view.options.focus else [[]]
     for label, text in totals(view):
         lines += page.paragraph(text, label=f"{label:<12}")
     for note in (*view.graph.notes, *more_notes):

@@ -27,11 +27,8 @@ def sparkline(counts: Sequence[int]) -> str:
 
 
 def number_text(value: float | None) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value + 0.0:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
-    )
+    text = "" if value is None else f"{value + 0.0:.3g}".replace("nan", "NaN")
+    return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
 def _statistic(text: Callable[[Stats], str]) -> Callable[[Item], str]:
@@ -69,7 +66,7 @@ COLUMNS = {
     "settings": Column("Settings", False, lambda item: item.settings),
     "min": Column("Min", True, _statistic(lambda stats: number_text(stats.min))),
     "max": Column("Max", True, _statistic(lambda stats: number_text(stats.max))),
-    "mean": Column("Mean", True, _statistic(lambda stats: number_text(stats.mean))),
+    "mean": Column("Mean", True, _statistic(lambda s: "NaN" if s.nans else number_text(s.mean))),
     "std": Column("Std", True, _statistic(lambda stats: number_text(stats.std))),
     "zeros": Column(
         "Zeros", True, _statistic(lambda stats: share_text(stats.zeros, 1) if stats.zeros else "")

@@ -159,12 +159,16 @@ def _is_next(label: str, other: str) -> bool:
     return int(numbers[1][0]) - int(numbers[0][0]) in (0, 1)
 
 
+def shared_start(texts: list[str]) -> str:
+    pairs = zip(min(texts), max(texts))
+    return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
 def span(first: str, last: str) -> str:
     """`layers.0–31` from `layers.0` and `layers.31`."""
     if first == last:
         return first
-    shared = "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last)))
-    shared = shared.rstrip("0123456789")
+    shared = shared_start([first, last]).rstrip("0123456789")
     if not last[len(shared) :].isdigit():
         shared = shared[: shared.rfind(".") + 1]
     return f"{first}–{last[len(shared) :]}"

@@ -111,11 +111,11 @@ def test_pan_zoom_colour_theme_and_volumes(visit, cnn):
         before["width"] * 1.25, rel=0.01
     )
     page.get_by_label("Colour by").select_option("Colour by MACs")
-    expect(box(page, "blocks.0.conv")).to_have_css("--tint", "70%")
+    expect(box(page, "blocks.0.conv")).to_have_css("--hue", re.compile("#f97316"))
     page.get_by_text("Theme").click()
     expect(page.locator(".app")).to_have_attribute("data-theme", "dark")
     page.get_by_role("tab", name="Volumes").click()
-    assert page.locator(".volumes img").evaluate("image => image.naturalWidth") > 100
+    expect(page.locator(".volumes svg")).to_be_visible()
 
 
 def test_names_stay_text(visit):
@@ -129,7 +129,7 @@ def test_a_scan_shows_pictures_and_marks_nans(visit):
     with summarize.scan(net=model) as run:
         model(x).sum().backward()
     page = visit(run.summary.render("html"))
-    expect(page.locator(".banner")).to_contain_text("net.stem")
+    expect(page.locator(".banner").first).to_contain_text("net.stem")
     box(page, "net.stem").click()
     expect(page.locator(".histogram i")).to_have_count(12)
     pixel = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 1, 1).data]"

@@ -17,7 +17,10 @@ from summarize.render.page import Page
 from summarize.view import View
 
 # In the order in which they import each other.
-_SCRIPTS = ("dom", "model", "wires", "graph", "viewport", "tree", "details", "main")
+_SCRIPTS = (
+    "dom search model wires graph pointers camera minimap viewport volumes tree details header "
+    "theme main"
+).split()
 
 
 def render(view: View, page: Page, *, inline: bool = False) -> str:
@@ -67,7 +70,8 @@ def _static_table(view: View) -> str:
 
     header = row("th", ("Layer", *(cells.COLUMNS[name].title for name in names)))
     body = "\n".join(row("td", texts) for texts in zip(layers, *columns))
-    facts = [f"{label}: {text}" for label, text in captions.totals(view)]
+    facts = [captions.WHOLE_MODEL] * bool(view.options.focus)
+    facts += [f"{label}: {text}" for label, text in captions.totals(view)]
     sentences = [*alarms(view.graph), *facts, *view.graph.notes]
     return (
         f"<p><b>{_text(captions.title(view))}</b></p>\n<table>\n{header}\n{body}\n</table>\n"

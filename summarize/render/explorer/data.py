@@ -5,18 +5,39 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from summarize.records.graph import Stats
-from summarize.records.units import bytes_text, params_text, shape_text, shapes_text, share_text
+from summarize.records.graph import Stats, TensorInfo
+from summarize.records.units import (
+    bytes_text,
+    count_text,
+    params_text,
+    shape_text,
+    shapes_text,
+    share_text,
+)
 from summarize.render import captions, cells
-from summarize.render.alarms import alarms
+from summarize.render.alarms import sentences
 from summarize.render.names import row_names
 from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
 from summarize.render.pictures import volumes
 from summarize.view import View
 from summarize.view.edges import adjacency
+from summarize.view.folding import shared_start
+from summarize.view.item import Item
 from summarize.view.layout.ranks import lay_out_layers
 from summarize.view.rows import Row
+
+# The script knows the measures by their places, which are also those of their columns.
+_MEASURES = (
+    ("parameters", "params", params_text),
+    ("MACs", "MACs", count_text),
+    ("memory", "of outputs", bytes_text),
+)
+_NAMED = ("module", "idle")  # the kinds of item that a path names
+_COLUMNS = ("params", "macs", "memory", "output", "mean", "std", "grad")
+_LEFT_TO_RIGHT = ("output", "params", "macs", "memory", "mean", "std", "grad")
+_FIGURES_BY_NEED = ("params", "output", "macs", "memory")
+_VALUES_BY_NEED = ("grad", "std", "mean", "output", "params")
 
 
 def page_data(view: View, page: Page) -> dict[str, Any]:
@@ -27,6 +48,10 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
     names = row_names(whole)
     again = adjacency((target, source) for source, target in whole.back_edges)
     rows = [_row(row, name, row.item in view.opened, page) for row, name in zip(whole.rows, names)]
+    texts = {name: cells.column_cells(whole, name, roomy=False, rounded=True) for name in _COLUMNS}
+    by_need = _VALUES_BY_NEED if cells.has_values(view) else _FIGURES_BY_NEED
+    for record, *row_texts in zip(rows, *texts.values()):
+        record["cells"] = list(map(page.text, row_texts))
     for target, sources in again.items():
         rows[target]["facts"]["From the turn before"] = page.text(
             ", ".join(names[s] for s in sources)
@@ -35,12 +60,16 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
         "title": page.text(graph.modules[0].type),
         "subtitle": page.text(" · ".join(captions.title_details(view))),
         "totals": captions.totals(view),
-        "alarms": [page.text(alarm) for alarm in alarms(graph)],
+        "totalsAreOf": captions.WHOLE_MODEL * bool(view.options.focus),
+        "alarms": [list(map(page.text, sentence)) for sentence in sentences(graph)],
+        "columns": [_column(name, texts[name]) for name in _COLUMNS],
+        "byNeed": [_COLUMNS.index(name) for name in by_need if any(texts[name])],
+        "measures": [_measure(at, whole) for at in range(len(_MEASURES))],
         "notes": [page.text(note) for note in graph.notes],
         "colours": {name: colour.line for name, colour in COLOURS.items()},
         "rows": rows,
         "edges": [
-            [source, target, shapes_text(view.flow.nodes[step].outputs)]
+            [source, target, _carried(view.flow.nodes[step].outputs, whole.rows[target].item)]
             for (source, target), step in whole.edges.items()
         ],
         # A passing net is written as the complement of its row, and the top level as -1.
@@ -50,8 +79,48 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
             ]
             for frame, level in ranks.items()
         },
-        "volumes": volumes.render(view, page) if has_shapes else "",
+        "volumes": volumes.render(view, page, title=False) if has_shapes else "",
     }
+
+
+def _column(name: str, texts: list[str]) -> dict[str, object]:
+    column = cells.COLUMNS[name]
+    return {
+        "title": column.title,
+        "isNumber": column.is_number,
+        "letters": max(map(len, [column.title, *texts])),
+        "place": _LEFT_TO_RIGHT.index(name),
+    }
+
+
+def _amounts(item: Item) -> tuple[int, int, int]:
+    return item.params, item.macs, item.activation_bytes
+
+
+def _measure(at: int, view: View) -> dict[str, object]:
+    """One scale for all rows, open or closed. It ends at the largest that is not nearly all."""
+    name, unit, text = _MEASURES[at]
+    total = _amounts(view.root)[at]
+    amounts = [_amounts(row.item)[at] * row.copies for row in view.rows]
+    most = max((amount for amount in amounts if 0.1 * total < amount < 0.9 * total), default=total)
+    # The tint goes by the square root, so half of it is at a quarter.
+    ticks = ["0", text(most // 4), f"{'≥' * (most < max(amounts, default=0))}{text(most)} {unit}"]
+    return {"name": name, "unit": unit, "most": most, "ticks": ticks}
+
+
+def _carried(outputs: tuple[TensorInfo, ...], reader: Item) -> str:
+    """The shape on an edge: of a step's several outputs, those that the reader takes."""
+    taken = {tensor.shape for tensor in reader.inputs}
+    distinct = list({tensor.shape: tensor for tensor in outputs}.values())
+    return shapes_text([tensor for tensor in distinct if tensor.shape in taken] or distinct, 2)
+
+
+def _factored(names: list[str], page: Page) -> tuple[str, list[str], str]:
+    """What the names start with, what differs, and what they end with."""
+    names = list(map(page.text, names))
+    start = shared_start(names)
+    end = shared_start([name[len(start) :][::-1] for name in names])[::-1]
+    return start, [name[len(start) : len(name) - len(end)] for name in names], end
 
 
 def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
@@ -78,7 +147,22 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "Feature maps": item.stats.thumbnail if item.stats else None,
         "Kernels": next((weight.thumbnail for weight in item.weights if weight.thumbnail), None),
     }
+    copies = [item, *sorted(item.likes, key=lambda like: like.start)]
+    own_names = [c.node.name if c.node else c.path for c in copies if c.node or c.kind in _NAMED]
+    stats = [output.stats for output in item.outputs if output.stats]
+    words = {
+        "nan": any(s.nans for s in stats),
+        "inf": any(s.infs for s in stats),
+        str(item.alarm): item.alarm,
+    }
     record = {
+        "copies": own_names and own_names != [name] and _factored(own_names, page),
+        "weights": [
+            _factored([weight.name for weight in alike], page)
+            for alike in zip(*(copy.weights for copy in copies if copy.weights))
+        ],
+        "words": [word for word, applies in words.items() if applies],
+        "times": row.copies if row.copies > 1 else 0,
         "label": page.text(item.label),
         "name": page.text(name),
         "type": page.text(item.type),
@@ -90,12 +174,7 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "holdsAlarm": item.holds_alarm,
         "marks": page.text(", ".join(map(str, row.marks))),
         "shape": shapes_text(item.outputs),
-        "amounts": [item.params, item.macs, item.activation_bytes],
-        "figures": [
-            params_text(item.params) * bool(item.params),
-            cells.macs_text(item),
-            facts["Memory"],
-        ],
+        "amounts": _amounts(item),
         "facts": {label: page.text(text) for label, text in facts.items() if text},
         "histogram": item.stats.histogram
         if item.stats and item.stats.min != item.stats.max

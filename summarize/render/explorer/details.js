@@ -21,7 +21,11 @@ function factList(pairs) {
 }
 
 function overview(model) {
-  return [factList(model.totals), ...model.notes.map((note) => element("p", { class: "note" }, note))];
+  return [
+    model.totalsAreOf && element("h2", {}, model.totalsAreOf),
+    factList(model.totals),
+    ...model.notes.map((note) => element("p", { class: "note" }, note)),
+  ];
 }
 
 function selection(model) {
@@ -29,20 +33,21 @@ function selection(model) {
   const { feeds, fed } = model.neighbours();
   const links = (label, role, ids) => {
     const link = (id) =>
-      element(
-        "button",
-        { class: `link ${role}`, onclick: () => model.select(id, true) },
-        model.rows[id].name,
-      );
+      element("button", { class: `link ${role}`, onclick: () => model.select(id) }, model.rows[id].name);
     return ids.size ? [[label, ...[...ids].map(link)]] : [];
   };
   const figures = [
     ...(row.histogram ? [["Histogram", histogram(row.histogram)]] : []),
     ...Object.entries(row.pictures ?? {}).map(([label, picture]) => [label, ...thumbnails(picture)]),
   ];
+  const name = model.selectedName;
+  const isWeight = name !== row.name && model.hit.isWeight;
+  const type = isWeight ? "Parameter" : row.type;
+  const standIn = `The figures and links below are those of ${row.name}, whose row stands for it.`;
   const alarm = row.alarm && element("span", { class: "alarm" }, row.alarm);
   return [
-    element("h2", {}, element("span", {}, row.name), element("span", { class: "type" }, row.type), alarm),
+    element("h2", {}, element("span", {}, name), element("span", { class: "type" }, type), alarm),
+    name !== row.name && element("p", { class: "note" }, standIn),
     row.marks && element("p", { class: "note" }, row.marks),
     factList([
       ...figures,

@@ -10,18 +10,20 @@ export function svgElement(tag, attributes = {}, ...children) {
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
+    if (value === undefined) continue;
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (value !== undefined) node.setAttribute(name, value);
+    else node.setAttribute(name, value);
   }
   node.append(...children.filter(Boolean));
   return node;
 }
 
-export function nameOf(row) {
+export function nameOf(row, isOpen) {
   return [
     element("span", { class: "label" }, row.label),
     row.type && element("span", { class: "type" }, row.type),
     row.repeat && element("span", { class: "repeat" }, `×${row.repeat}`),
     row.alarm && element("span", { class: "alarm" }, row.alarm),
+    row.holdsAlarm && !isOpen && element("span", { class: "alarm" }, "! inside"),
   ];
 }

@@ -2,13 +2,12 @@
 
 import { element, nameOf, svgElement } from "./dom.js";
 import { TOP } from "./model.js";
-import { drawWires } from "./wires.js";
+import { drawWires, wiresInSight } from "./wires.js";
 
 export class Graph {
   constructor(model) {
     this.model = model;
     this.node = element("div", { class: "world" });
-    this.wires = [];
     this.build();
     model.on("paint", () => this.paint());
   }
@@ -17,6 +16,10 @@ export class Graph {
     this.boxes = new Map();
     this.rankOf = new Map();
     this.lanes = new Map();
+    this.wires = wiresInSight(this.model);
+    this.leaving = Map.groupBy(this.wires, (wire) => wire.from);
+    this.ports = new Map();
+    this.node.classList.toggle("measured", this.model.measure !== null);
     this.svg = svgElement("svg", { class: "wires", "aria-hidden": "true" });
     const empty = element("p", { class: "empty" }, "No dataflow is known. The tree has the modules.");
     this.node.replaceChildren(TOP in this.model.ranks ? this.level(TOP) : empty, this.svg);
@@ -68,21 +71,47 @@ export class Graph {
         },
         isFrame ? "−" : "+",
       );
-    const figure = !isFrame && row.figures[0] && element("span", { class: "figure" }, row.figures[0]);
+    const figure = this.figure(row, isFrame);
+    const heading = element(
+      "div",
+      { class: "heading", ondblclick: isFrame ? stop(() => model.toggle(id)) : undefined },
+      toggle,
+      ...nameOf(row, isFrame),
+      figure && element("span", { class: "figure" }, figure),
+    );
     const box = element(
       "div",
       {
         class: `${isFrame ? "frame" : "box"} ${row.kind}${row.repeat ? " repeated" : ""}`,
         "data-name": row.name,
-        onclick: stop(() => model.select(id, true)),
-        ondblclick: stop(() => model.toggle(id)),
+        onclick: stop(() => model.select(id, { clicked: "graph" })),
+        ondblclick: stop(() => isFrame || model.toggle(id)),
       },
-      element("div", { class: "heading" }, toggle, ...nameOf(row), figure),
-      isFrame && this.level(id),
+      heading,
+      isFrame ? this.level(id) : this.portsOf(id),
     );
     this.boxes.set(id, box);
     this.rankOf.set(id, cell);
     return box;
+  }
+
+  /** That which gives the colour, or else the parameters. */
+  figure(row, isFrame) {
+    const { measure, measures } = this.model;
+    const [text, { unit }] = [row.cells[measure ?? 0], measures[measure ?? 0]];
+    if (!text || (measure === null && isFrame)) return "";
+    return `${row.times && measure !== null ? `${row.times} × ` : ""}${text} ${unit}`;
+  }
+
+  /** The shapes that leave a box, along its foot. Each wire starts under its own. */
+  portsOf(id) {
+    const leaving = (this.leaving.get(id) ?? []).toSorted((a, b) => a.edge[0] - b.edge[0]);
+    const shapes = leaving.length ? leaving.map((wire) => wire.shape) : [this.model.rows[id].shape];
+    const ports = [...new Set(shapes)].filter(Boolean).map((shape) => {
+      this.ports.set(`${id}:${shape}`, element("span", { class: "port" }, shape));
+      return this.ports.get(`${id}:${shape}`);
+    });
+    return ports.length && element("div", { class: "ports" }, ...ports);
   }
 
   /** Where an element lies in the world, whatever the zoom. */
@@ -92,8 +121,13 @@ export class Graph {
   }
 
   connect() {
-    this.wires = drawWires(this.model, {
-      box: (id) => this.rectangle(this.boxes.get(id)),
+    const box = (id) => this.rectangle(this.boxes.get(id));
+    drawWires(this.model, this.wires, {
+      box,
+      port: ({ from, shape }) => {
+        const port = this.ports.get(`${from}:${shape}`) ?? this.boxes.get(from);
+        return { x: this.rectangle(port).x, bottom: box(from).bottom };
+      },
       rank: (id) => this.rectangle(this.rankOf.get(id)),
       lanes: (frame, net) => (this.lanes.get(`${frame}:${net}`) ?? []).map((lane) => this.rectangle(lane)),
     });
@@ -103,7 +137,7 @@ export class Graph {
 
   paint() {
     this.model.paint(this.boxes);
-    for (const { edge, node } of this.wires) {
+    for (const { edge, node } of this.wires.filter((wire) => wire.node)) {
       const role = this.model.roleOf(edge);
       node.setAttribute("class", `wire ${role ?? ""}`);
       if (role) this.svg.append(node);

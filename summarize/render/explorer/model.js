@@ -1,5 +1,7 @@
 // The state that graph, tree and details share: what is open, selected and searched for.
 
+import { Index } from "./search.js";
+
 export const TOP = -1;
 
 export class Model {
@@ -11,9 +13,11 @@ export class Model {
       this.children.set(id, []);
       this.children.get(row.parent).push(id);
     });
+    this.index = new Index(this.rows);
     this.opened = new Set(this.rows.flatMap((row, id) => (row.open ? [id] : [])));
     this.selected = null;
-    this.matches = new Set();
+    this.hit = null; // which of its names the selection was found by
+    this.matches = [];
     this.measure = null;
     this.listeners = { layout: [], paint: [], reveal: [] };
   }
@@ -22,8 +26,8 @@ export class Model {
     this.listeners[event].push(listener);
   }
 
-  emit(event, id) {
-    for (const listener of this.listeners[event]) listener(id);
+  emit(event, ...details) {
+    for (const listener of this.listeners[event]) listener(...details);
   }
 
   /** The row, its parent, and so on up to the top level. */
@@ -46,41 +50,39 @@ export class Model {
     if (!this.children.get(id).length) return;
     if (open) this.opened.add(id);
     else this.opened.delete(id);
-    if (this.selected !== null) this.selected = this.visible(this.selected);
-    this.emit("layout", id);
-    this.emit("paint");
+    this.rearrange(id);
   }
 
   openAll(open) {
     const holders = [...this.rows.keys()].filter((id) => this.children.get(id).length);
     this.opened = new Set(open ? holders : []);
+    this.rearrange();
+  }
+
+  /** `toggled` is the one row that opened or closed, null if none did, undefined if many did. */
+  rearrange(toggled) {
     if (this.selected !== null) this.selected = this.visible(this.selected);
-    this.emit("layout");
+    this.emit("layout", toggled);
     this.emit("paint");
   }
 
-  select(id, reveal = false) {
-    this.selected = id;
+  /** The panels bring the row into sight, except the one in which it was `clicked`. */
+  select(id, { clicked, hit } = {}) {
+    [this.selected, this.hit] = [id, hit];
     if (id !== null && this.visible(id) !== id) {
       for (const holder of this.lineage(id).slice(1)) this.opened.add(holder);
       this.emit("layout");
     }
     this.emit("paint");
-    if (reveal && id !== null) this.emit("reveal", id);
+    if (id !== null) this.emit("reveal", id, clicked);
+  }
+
+  get selectedName() {
+    return this.hit?.id === this.selected ? this.hit.name : this.rows[this.selected]?.name;
   }
 
   search(query) {
-    const wanted = query.trim().toLowerCase();
-    const find = (spell, test = () => true) =>
-      this.rows.flatMap((row, id) =>
-        wanted && test(id) && spell(`${row.name} ${row.type ?? ""}`.toLowerCase()).includes(spell(wanted))
-          ? [id]
-          : [],
-      );
-    const exact = find((text) => text);
-    // `layers.7.mlp` has no row of its own if it is folded into `layers.0–31`.
-    const isFolded = (id) => this.lineage(id).some((holder) => this.rows[holder].repeat);
-    this.matches = new Set(exact.length ? exact : find((text) => text.replace(/\d+(–\d+)?/g, "#"), isFolded));
+    this.matches = this.index.search(query);
     this.emit("paint");
   }
 
@@ -101,19 +103,26 @@ export class Model {
     return to ? "feeds" : "fed";
   }
 
+  /** The row's part of the measure's scale, with all the copies that it stands for. */
+  share(id) {
+    const { amounts, times = 1 } = this.rows[id];
+    return Math.min(1, (amounts[this.measure] * times) / this.measures[this.measure].most);
+  }
+
   /** Give the elements for rows their colour, and mark selection, neighbours and matches. */
   paint(elements) {
     const { feeds, fed } = this.neighbours();
-    const found = new Set([...this.matches].map((id) => this.visible(id)));
-    const amount = (id) => (this.rows[id].amounts[this.measure] ?? 0) * (this.rows[id].repeat ?? 1);
-    const closed = [...elements.keys()].filter((id) => !this.opened.has(id));
-    const most = closed.reduce((largest, id) => Math.max(largest, amount(id)), 1);
+    const found = new Set(this.matches.map((hit) => this.visible(hit.id)));
+    const byKind = this.measure === null;
     for (const [id, node] of elements) {
       const row = this.rows[id];
-      const byKind = this.measure === null;
-      const heat = this.opened.has(id) ? 0 : Math.sqrt(amount(id) / most);
-      node.style.setProperty("--hue", byKind ? this.colours[row.family] : "var(--heat)");
-      node.style.setProperty("--tint", `${byKind ? 14 : Math.round(70 * heat)}%`);
+      const share = byKind ? 0 : this.share(id);
+      node.style.setProperty(
+        "--hue",
+        byKind ? this.colours[row.family] : `var(--${share ? "heat" : "wire"})`,
+      );
+      node.style.setProperty("--tint", `${byKind ? 14 : Math.round(70 * Math.sqrt(share))}%`);
+      node.style.setProperty("--share", `${100 * share}%`);
       node.classList.toggle("selected", id === this.selected);
       node.classList.toggle("feeds", feeds.has(id));
       node.classList.toggle("fed", fed.has(id));

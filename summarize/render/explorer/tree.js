@@ -3,15 +3,17 @@
 import { element, nameOf } from "./dom.js";
 import { TOP } from "./model.js";
 
+const [NAME_WIDTH, LETTER, PADDING] = [230, 7, 14];
+
 export class Tree {
   constructor(model) {
     this.model = model;
     this.body = element("tbody");
-    const titles = ["Layer", "Output", "Params", "MACs", "Memory"].map((title) => element("th", {}, title));
+    this.titles = element("tr");
     const table = element(
       "table",
       { role: "treegrid", "aria-label": "Modules" },
-      element("thead", {}, element("tr", {}, ...titles)),
+      element("thead", {}, this.titles),
       this.body,
     );
     this.node = element(
@@ -20,15 +22,48 @@ export class Tree {
       table,
     );
     this.build();
-    model.on("layout", () => this.build());
+    model.on("layout", (toggled) => {
+      this.build();
+      if (toggled === undefined && model.selected !== null) this.reveal(model.selected);
+    });
+    new ResizeObserver(() => {
+      if (String(this.columnsThatFit()) === String(this.columns)) return;
+      this.build();
+      this.paint();
+    }).observe(this.node);
     model.on("paint", () => this.paint());
     model.on("reveal", (id) => this.reveal(id));
   }
 
+  /** Names come first, then the figure that gives the colour, then the others by need. */
+  columnsThatFit() {
+    const { columns, byNeed, measure } = this.model;
+    let room = this.node.offsetWidth - NAME_WIDTH;
+    const fitting = [...new Set([measure ?? byNeed[0], ...byNeed])].filter((at) => {
+      room -= LETTER * columns[at].letters + PADDING;
+      return room >= 0 || at === measure;
+    });
+    return fitting.sort((a, b) => columns[a].place - columns[b].place);
+  }
+
   build() {
+    const { scrollTop } = this.node;
+    this.columns = this.columnsThatFit();
+    const titles = this.columns.map((at) => this.cell("th", at, this.model.columns[at].title));
+    this.titles.replaceChildren(element("th", {}, "Layer"), ...titles);
     this.lines = new Map();
     this.body.replaceChildren();
     this.add(TOP, 0);
+    this.node.scrollTop = scrollTop;
+  }
+
+  cell(tag, at, text) {
+    const { columns, measure } = this.model;
+    return element(
+      tag,
+      { class: at === measure ? "number measure" : columns[at].isNumber ? "number" : "" },
+      text,
+    );
   }
 
   add(parent, depth) {
@@ -45,7 +80,7 @@ export class Tree {
           "data-name": row.name,
           "aria-level": depth + 1,
           "aria-expanded": isOpen,
-          onclick: () => model.select(id, true),
+          onclick: (event) => event.target.matches(".arrow[data-opens]") || model.select(id),
           ondblclick: (event) => event.target.matches(".arrow") || model.toggle(id),
         },
         element(
@@ -54,11 +89,15 @@ export class Tree {
             style: `padding-left: ${4 + 14 * depth}px`,
             title: `${row.name} ${row.type ?? ""} ${row.marks ?? ""}`,
           },
-          element("span", { class: "arrow", onclick: () => model.toggle(id) }, arrow),
-          ...nameOf(row),
-          marks,
+          element(
+            "div",
+            { class: "name" },
+            element("span", { class: "arrow", "data-opens": isOpen, onclick: () => model.toggle(id) }, arrow),
+            ...nameOf(row, isOpen),
+            marks,
+          ),
         ),
-        ...[row.shape, ...row.figures].map((text) => element("td", {}, text)),
+        ...this.columns.map((at) => this.cell("td", at, row.cells[at])),
       );
       this.lines.set(id, line);
       this.body.append(line);
@@ -79,18 +118,19 @@ export class Tree {
   }
 
   key(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
     const { model } = this;
     const ids = [...this.lines.keys()];
     const id = model.selected;
     const at = ids.indexOf(id);
     const next = { ArrowDown: ids[at + 1], ArrowUp: ids[Math.max(at - 1, 0)], Home: ids[0], End: ids.at(-1) };
-    if (event.key in next) model.select(next[event.key] ?? id, true);
+    if (event.key in next) model.select(next[event.key] ?? id);
     else if (id === null) return;
     else if (event.key === "Enter" || event.key === " ") model.toggle(id);
     else if (event.key === "ArrowRight") model.toggle(id, true);
     else if (event.key !== "ArrowLeft") return;
     else if (model.opened.has(id)) model.toggle(id, false);
-    else if (model.rows[id].parent !== TOP) model.select(model.rows[id].parent, true);
+    else if (model.rows[id].parent !== TOP) model.select(model.rows[id].parent);
     event.preventDefault();
   }
 }

@@ -3,43 +3,39 @@
 import { svgElement } from "./dom.js";
 import { TOP } from "./model.js";
 
-/** `placed` gives the rectangle of a row's box, of its rank, and of a net's lanes in a frame. */
-export function drawWires(model, placed) {
+/** One for each pair of boxes in sight, and each shape that passes between them. */
+export function wiresInSight(model) {
   const wires = new Map();
-  const labelled = new Set();
   for (const edge of model.edges) {
     const [from, to] = edge.slice(0, 2).map((id) => model.visible(id));
-    const key = `${from}>${to}`;
-    if (from === to || wires.has(key)) continue;
-    wires.set(key, { edge, from, to, stops: stopsBetween(model, placed, edge[0], from, to) });
+    const key = `${from}>${to}:${edge[2]}`;
+    if (from !== to && !wires.has(key)) wires.set(key, { edge, from, to, shape: edge[2] });
   }
-  const arrivals = Map.groupBy(wires.values(), (wire) => wire.to);
-  const startOf = (wire) => wire.stops.findLast((stop) => stop.isLane) ?? placed.box(wire.from);
+  return [...wires.values()];
+}
+
+/** `placed` gives the rectangle of a row's box, of its rank, and of a net's lanes in a frame. */
+export function drawWires(model, wires, placed) {
+  for (const wire of wires) wire.stops = stopsBetween(model, placed, wire.edge[0], wire.from, wire.to);
+  const arrivals = Map.groupBy(wires, (wire) => wire.to);
+  const startOf = (wire) => wire.stops.findLast((stop) => stop.isLane) ?? placed.port(wire);
   for (const group of arrivals.values()) group.sort((a, b) => startOf(a).x - startOf(b).x);
 
-  return [...wires.values()].map((wire) => {
-    const [source, target] = [placed.box(wire.from), placed.box(wire.to)];
+  for (const wire of wires) {
+    const target = placed.box(wire.to);
     const group = arrivals.get(wire.to);
     const gap = Math.min(18, (target.width - 16) / group.length);
-    const straight = Math.max(
-      group.findIndex((other) => Math.abs(startOf(other).x - target.x) < 2),
-      -1,
-    );
+    const straight = group.findIndex((other) => Math.abs(startOf(other).x - target.x) < 2);
     const end =
       target.x +
       gap * (group.indexOf(wire) - (straight < 0 || group.length > 4 ? (group.length - 1) / 2 : straight));
-    const node = svgElement(
+    wire.node = svgElement(
       "g",
       { class: "wire" },
-      svgElement("path", { d: pathThrough(source, wire.stops, end, target.top - 5) }),
+      svgElement("path", { d: pathThrough(placed.port(wire), wire.stops, end, target.top - 5) }),
       svgElement("path", { class: "head", d: `M${end} ${target.top}l-3.5 -6h7z` }),
     );
-    if (wire.edge[2] && !labelled.has(wire.from)) {
-      labelled.add(wire.from);
-      node.append(svgElement("text", { x: source.x - 7, y: source.bottom + 12 }, wire.edge[2]));
-    }
-    return { edge: wire.edge, node };
-  });
+  }
 }
 
 /** Stretches that the wire runs straight down. It bends only in the gaps between ranks. */

@@ -131,10 +131,12 @@ def _cuboid(stage: Stage, block: _Block, page: Page) -> str:
         )
         for outline, shade in faces
     )
+    name = stage.item.node.name if stage.item.node else stage.item.path
     hint = escape(page.text(f"{stage.name} {stage.item.type} {shape_text(stage.sizes)}"))
     return (
         f'<g stroke="{colour.line}" stroke-width="0.8" '
-        f'stroke-linejoin="round"><title>{hint}</title>{paths}</g>'
+        f'stroke-linejoin="round" data-name="{escape(page.text(name))}">'
+        f"<title>{hint}</title>{paths}</g>"
     )
 
 
