@@ -15,33 +15,6 @@ expect = playwright.expect
 SELECTED = re.compile(r"\bselected\b")
 
 
-@pytest.fixture(scope="module")
-def browser(need):
-    with playwright.sync_playwright() as driver:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        yield driver.chromium.launch(executable_path=need("chromium"), args=quiet)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Open some HTML. The test fails if the page logs an error or asks for anything."""
-    page, trouble = browser.new_page(viewport={"width": 1300, "height": 900}), []
-    page.on("pageerror", trouble.append)
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on(
-        "request", lambda r: r.url.startswith((tmp_path.as_uri(), "data:")) or trouble.append(r.url)
-    )
-
-    def open_page(html):
-        (tmp_path / "page.html").write_text(html, encoding="utf-8")
-        page.goto((tmp_path / "page.html").as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert trouble == []
-
-
 @pytest.fixture
 def cnn():
     return summary(Net().eval(), (1, 3, 64, 64))
@@ -106,7 +79,7 @@ def test_pan_zoom_colour_theme_and_volumes(visit, cnn):
     page.mouse.move(100, 400)
     page.mouse.up()
     assert box(page, "stem").bounding_box()["x"] == pytest.approx(before["x"] + 60)
-    page.get_by_label("Zoom in").click()
+    page.get_by_role("button", name="Zoom in").click()
     assert box(page, "stem").bounding_box()["width"] == pytest.approx(
         before["width"] * 1.25, rel=0.01
     )
