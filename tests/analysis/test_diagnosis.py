@@ -114,3 +114,11 @@ def test_an_error_that_the_model_catches_is_no_error():
             return m.narrow(x)
 
     assert summary(Fn(fall_back, wide=nn.Linear(9, 1), narrow=nn.Linear(2, 1)), (1, 2)).macs == 2
+
+
+def test_an_expanded_index_is_checked_without_being_copied_out():
+    def forward(_, x):
+        return x.gather(1, torch.arange(5).expand(len(x), 5))
+
+    with pytest.raises(ForwardError, match="index 4 is out of range"):
+        summary(Fn(forward), (1 << 40, 4))

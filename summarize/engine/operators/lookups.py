@@ -23,7 +23,9 @@ def check_indices(op: Op, args: Any, indices: Iterable[Tensor | None]) -> None:
         if tensor is not None and not (tensor.is_signed() and not tensor.is_floating_point()):
             return  # a mask may span several axes, and a wrong dtype has an error of its own
         if tensor is not None and tensor.numel():
-            low, high = map(int, tensor.aminmax())
+            # An expanded index would be copied out in full.
+            distinct = tensor[tuple(slice(None) if step else 0 for step in tensor.stride())]
+            low, high = map(int, distinct.aminmax())
             if high >= shape[axis] or low < (-shape[axis] if op.name == "index" else 0):
                 index = high if high >= shape[axis] else low
                 raise IndexError(f"index {index} is out of range for an axis of size {shape[axis]}")

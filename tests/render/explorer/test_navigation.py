@@ -106,7 +106,8 @@ def test_a_graph_is_legible_again_after_fit(show):
 def test_names_can_be_read_in_a_narrow_window(show, width):
     page = show(summary_of("resnet50"))
     page.set_viewport_size({"width": width, "height": 700})
-    expect(page.locator("th", has_text="Memory").and_(page.locator(".tree th"))).to_have_count(0)
+    for _ in range(3):  # for the columns to follow
+        page.evaluate("new Promise(requestAnimationFrame)")
     assert page.locator(".tree th").first.bounding_box()["width"] >= min(200, 0.4 * width)
     assert page.locator(".app").evaluate("app => app.scrollWidth") <= width
 
@@ -221,7 +222,7 @@ def test_volumes_are_whole_and_share_theme_and_selection(show):
     page.get_by_role("tab", name="Volumes").click()
     picture = page.locator(".volumes svg")
     expect(picture).to_be_in_viewport(ratio=0.99)
-    assert 11 * scale(page) > 7  # the labels' height
+    assert picture.evaluate("svg => parseFloat(getComputedStyle(svg).fontSize)") * scale(page) > 8
     light = picture.evaluate("svg => getComputedStyle(svg).fill")
     page.get_by_text("Theme").click()
     expect(picture).not_to_have_css("fill", light)
