@@ -123,6 +123,7 @@ class Nonfinite:
 
     node: str
     phase: Phase
+    is_scaled: bool = False  # by a GradScaler, which expects some overflows
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,9 +13,9 @@ _MOST_NAMED = 4
 _WORDS = {
     "spoilt": "NaN or infinity was already in {weights}.",
     "overwritten": "{nodes} wrote the first NaN or infinity, into {weights}.",
-    "dead": "Dead activation: next to nothing gets through {nodes}.",
-    "vanishing": "The gradient vanishes: it is {factor} times smaller at {first} than at {last}.",
-    "exploding": "The gradient explodes: it is {factor} times larger at {first} than at {last}.",
+    "dead": "Dead or saturated: next to nothing gets through {nodes}.",
+    "vanishing": "The gradient vanishes: {first} receives {factor} times less than {last}.",
+    "exploding": "The gradient explodes: {first} receives {factor} times more than {last}.",
     "no_optimizer": "No optimizer holds {weights}.",
 }
 
@@ -50,7 +50,7 @@ def _sentence(alarm: Alarm) -> Sentence:
     factor = float(f"{alarm.factor or 0:.2g}")
     text = _WORDS[alarm.kind].format(
         nodes=_some(alarm.nodes),
-        weights=_some(alarm.weights),
+        weights=_some(alarm.weights) or "its weights",
         first=places[0],
         last=places[-1],
         factor=f"{factor:,.0f}" if factor < 1e7 else number_text(factor),
@@ -67,7 +67,8 @@ def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> Sent
         how = "came in with" if node.kind == "input" else "came out of" if has_cause else "arose in"
         what = f"{'NaN' if nans else 'infinity'} {how}"
     end = f", at {node.location}" if node.location else "."
-    return Sentence(f"The first {what} {node.name}{end}", node.name)
+    lead = "With a GradScaler, which expects this now and then, the" if found.is_scaled else "The"
+    return Sentence(f"{lead} first {what} {node.name}{end}", node.name)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -4,37 +4,52 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from summarize.engine.dataflow import Step
 from summarize.records.graph import Alarm
 
-# A fresh ResNet-152, which trains well, can have a rise of 3,000 times.
-_VANISHES, _EXPLODES = 1000, 10_000
+_FACTOR = 10_000  # a fresh ResNet-152 or a plain MLP of 8 layers, which train well, reach 4,000
+
+
+def is_gauged(step: Step) -> bool:
+    """Whether it is a layer, or a sum on a residual stream, which outweighs a weak branch."""
+    return bool(step.macs if step.weights else step.type == "add" and len(step.sources) > 1)
 
 
 def trend_of(norms: Mapping[Step, float]) -> Iterator[Alarm]:
-    """`norms` has the gradient at each layer's output in one backward pass, in forward order.
+    """`norms` has the gradient at each gauged step's output in one backward pass.
 
-    The strongest of the first quarter is compared with that of the last, so that a weak side
-    branch means nothing. A layer that runs many times counts once.
+    The strongest in the first quarter is compared with the strongest in the last, or at any head.
     """
-    strongest: dict[object, Step] = {}
-    for step, norm in norms.items():
-        if 0 < norm < math.inf:  # a zero comes from a layer that starts at zero, on purpose
-            rival = strongest.setdefault(step.weights[0], step)
-            strongest[step.weights[0]] = max(rival, step, key=norms.__getitem__)
-    layers = list(strongest.values())
-    if len(layers) < 3:
+    # A zero comes from a layer that starts at zero, on purpose.
+    steps = sorted((s for s, norm in norms.items() if 0 < norm < math.inf), key=lambda s: s.started)
+    if len(steps) < 3:
         return
-    quarter = max(len(layers) // 4, 1)
-    early, late = (
-        max(part, key=norms.__getitem__) for part in (layers[:quarter], layers[-quarter:])
-    )
-    if norms[early] > _EXPLODES * norms[late]:
-        yield Alarm("exploding", _names(early, late), factor=norms[early] / norms[late])
-    elif norms[late] > _VANISHES * norms[early]:
-        yield Alarm("vanishing", _names(early, late), factor=norms[late] / norms[early])
+    quarter = max(len(steps) // 4, 1)
+    early = max(steps[:quarter], key=norms.__getitem__)
+    late = max(*steps[-quarter:], *_heads(steps), key=norms.__getitem__)
+    if norms[early] > _FACTOR * norms[late]:
+        yield _alarm("exploding", early, late, norms[early] / norms[late])
+    # The first turns of a recurrent layer may get nothing, as long as its later ones do.
+    weights = {step.weights[0] for step in steps[:quarter] if step.weights}
+    turns = [step for step in steps if step.weights and step.weights[0] in weights]
+    if norms[late] > _FACTOR * max(map(norms.__getitem__, [early, *turns])):
+        yield _alarm("vanishing", steps[0], late, norms[late] / norms[steps[0]])
 
 
-def _names(*steps: Step) -> tuple[str, ...]:
-    return tuple((step.merged_into or step).name for step in steps)
+def _heads(steps: list[Step]) -> list[Step]:
+    """Those that lead to none of the others."""
+    upstream: set[Step] = set()
+    pending = [source for step in steps for source in step.sources]
+    while pending:
+        if (step := pending.pop()) not in upstream:
+            upstream.add(step)
+            pending += step.sources
+    return [step for step in steps if step not in upstream]
+
+
+def _alarm(
+    kind: Literal["vanishing", "exploding"], first: Step, last: Step, factor: float
+) -> Alarm:
+    return Alarm(kind, tuple((s.merged_into or s).name for s in (first, last)), factor=factor)

@@ -22,8 +22,8 @@ from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.layout import is_ordinary
-from summarize.records.graph import Alarm, Weight
-from summarize.scanning.depth import trend_of
+from summarize.records.graph import Alarm, Nonfinite, Weight
+from summarize.scanning.depth import is_gauged, trend_of
 
 _DETACHING = {"detach", "data"}
 
@@ -42,6 +42,8 @@ class GradientObserver(ValueObserver):
         self._reached: dict[Step, list[Tensor]] = defaultdict(list)
         self._updated: dict[Step, list[Tensor]] = defaultdict(list)
         self._stepped: set[Tensor] = set()
+        self.loss_scale = 1.0  # which a GradScaler has given the loss of the next backward pass
+        self._was_scaled = False
         self._sound: list[Tensor] = []  # the weights of the optimizer at work that were finite
         self._overwritten: list[Tensor] = []
         self._layer_norms: dict[Step, dict[Step, float]] = defaultdict(dict)  # by backward pass
@@ -67,8 +69,10 @@ class GradientObserver(ValueObserver):
         for weight in weights:
             if weight.grad is None:
                 self._pending[weight].clear()
+        scale, self.loss_scale = self.loss_scale, 1.0
+        self._was_scaled |= scale != 1
         with ExitStack() as hooks:
-            for node in () if self.alarmed else nodes:
+            for node in () if self.met_nonfinite else nodes:
                 if not hasattr(node, "variable"):
                     check = functools.partial(
                         self._check, step, torch_private.autograd_number(node)
@@ -84,17 +88,17 @@ class GradientObserver(ValueObserver):
                     self._reached[step].append(weight)
                     self._pending[weight].append(step)
                     if weight not in self._stepped:  # else keep the one that the optimizer used
-                        self._norms[weight] = _norm(weight.grad)
+                        self._norms[weight] = _norm(weight.grad) / scale
 
     def optimizer_begins(self, weights: list[Tensor]) -> None:
-        self._sound = [] if self.alarmed else list(filter(is_finite, weights))
+        self._sound = [] if self.met_nonfinite else list(filter(is_finite, weights))
 
     def optimizer_stepped(self, step: Step, weights: list[Tensor]) -> list[Step]:
         """Note an optimizer's step, and return the backward passes whose gradients it used."""
         self._stepped.update(weights)
-        if not self.alarmed and (spoilt := [w for w in self._sound if not is_finite(w)]):
+        if not self.met_nonfinite and (spoilt := [w for w in self._sound if not is_finite(w)]):
             self._overwritten = spoilt
-            self.raise_alarm(step, "update")
+            self.note_nonfinite(step, "update")
         sources: dict[Step, None] = {}
         for weight in weights:
             if weight.grad is not None:
@@ -108,26 +112,39 @@ class GradientObserver(ValueObserver):
         """Hear of one autograd node, maybe in a device's own thread."""
         index = bisect.bisect_right(self._first_autograd_numbers, number) - 1
         step, norms = self._steps[index] if index >= 0 else backward, self._layer_norms[backward]
-        if step.weights and step.macs and step is not backward and step not in norms:
-            # The first node to run is that of the step's output.
-            norms[step] = _norm(next((g for g in given if g is not None and is_ordinary(g)), None))
-        if not self.alarmed and not all(is_finite(g) for g in made if g is not None):
-            self.raise_alarm(step, "backward")
+        if step not in norms and step is not backward and is_gauged(step):
+            # The first node to run is that of the step's output. A scalar is a loss.
+            gradients = (g for g in given if g is not None and is_ordinary(g) and g.dim())
+            norms[step] = _norm(next(gradients, None))
+        if not self.met_nonfinite and not all(is_finite(g) for g in made if g is not None):
+            self.note_nonfinite(step, "backward")
 
     def alarms(self, paths: Mapping[int, str], parameters: dict[str, Tensor]) -> Iterator[Alarm]:
         yield from super().alarms(paths, parameters)
         if self._first and (overwritten := set(self._overwritten)):
             names = [name for name, tensor in parameters.items() if tensor in overwritten]
-            yield Alarm("overwritten", (self._first[0].name,), tuple(names) or ("its weights",))
-        in_order = (
-            dict(sorted(norms.items(), key=lambda pair: pair[0].started))
-            for norms in self._layer_norms.values()
-        )
-        yield from islice(chain.from_iterable(map(trend_of, in_order)), 1)
-        waiting = self._norms.keys() - self._stepped if self._stepped else set()
-        forgotten = waiting and waiting - _held_by_optimizers()
+            yield Alarm("overwritten", (self._first[0].name,), tuple(names))
+        yield from islice(chain.from_iterable(map(trend_of, self._layer_norms.values())), 1)
+        forgotten = self._without_optimizer()
         if names := [name for name, tensor in parameters.items() if tensor in forgotten]:
             yield Alarm("no_optimizer", weights=tuple(names))
+
+    def _without_optimizer(self) -> set[Tensor]:
+        """Of those with a gradient, if some optimizer has stepped."""
+        # An optimizer may hold copies in float32, to which the gradients are handed on.
+        copies = (w for ws in self._updated.values() for w in ws if w not in self._norms)
+        copied = {weight.shape for weight in copies}
+        waiting = {w for w in self._norms.keys() - self._stepped if w.shape not in copied}
+        if not (waiting and self._stepped):
+            return set()
+        # A GAN's other optimizer need not step in the block. One that shares weights with those
+        # that did is an earlier one, which a scheduler or a notebook keeps alive.
+        optimizers = (x for x in gc.get_objects() if issubclass(type(x), torch.optim.Optimizer))
+        return waiting.difference(*filter(self._stepped.isdisjoint, map(weights_of, optimizers)))
+
+    def first_nonfinite(self) -> Nonfinite | None:
+        found = super().first_nonfinite()
+        return found and replace(found, is_scaled=found.phase == "backward" and self._was_scaled)
 
     def annotate(self, tensor: Tensor, weight: Weight) -> Weight:
         return replace(super().annotate(tensor, weight), grad_norm=self._norms.get(tensor))
@@ -197,12 +214,6 @@ def autograd_nodes(tensors: Iterable[Tensor]) -> list[Any]:
 def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     groups = getattr(optimizer, "param_groups", ())  # one whose constructor failed has none
     return [weight for group in groups for weight in group["params"]]
-
-
-def _held_by_optimizers() -> set[Tensor]:
-    """Those of all that are alive: a GAN's second optimizer need not step in the block."""
-    optimizers = (x for x in gc.get_objects() if issubclass(type(x), torch.optim.Optimizer))
-    return set(chain.from_iterable(map(weights_of, optimizers)))
 
 
 def _norm(gradient: Tensor | None) -> float:

@@ -69,6 +69,9 @@ class LiveTracer(HookTracer):
             helper = _helper_in_charge()
             if helper is not None and func is not Tensor.mul:  # scaling the loss is a real step
                 return self._inside_helper(helper, func, args, kwargs)
+            if helper == "" and isinstance(args[1], Tensor):
+                with torch_private.plain_torch():
+                    self._observer.loss_scale = float(args[1])
             self._name_inputs((args, kwargs))
         return super().__torch_function__(func, types, args, kwargs)
 

@@ -11,7 +11,7 @@ from summarize.records.totals import joint_norm
 from summarize.view.flow import Flow
 from summarize.view.item import Item
 from summarize.view.likeness import Likeness
-from summarize.view.marks import COMMON_ALARMS, DEAD, IN_PARALLEL
+from summarize.view.marks import DEAD, IN_PARALLEL, WEIGHT_ALARMS
 
 _LONGEST_PATTERN = 16
 _MANY_BOUNDARIES = 8  # fewer inputs or outputs than this keep a row each
@@ -47,7 +47,7 @@ class Folder:
             tuple(inner),
             tuple([child.repeat for child in item.children]) if self._likeness else (),
             self._flow.wiring(item.start, item.stop) if inner else (),
-            id(item) if item.alarm and item.alarm not in (DEAD, *COMMON_ALARMS) else 0,
+            id(item) if item.alarm and item.alarm not in (DEAD, *WEIGHT_ALARMS) else 0,
         )
         return self._signatures.setdefault(signature, len(self._signatures))
 

@@ -60,7 +60,7 @@ _OF_PHASE = {
 _OF_TREND = {"vanishing": Oddity.VANISHING, "exploding": Oddity.EXPLODING}
 _OF_WEIGHTS = {"spoilt": Oddity.WEIGHT_NOT_FINITE, "no_optimizer": Oddity.NO_OPTIMIZER}
 # Rows with one of these still fold, and a module has it for all its parts.
-COMMON_ALARMS = frozenset(map(Mark, (Oddity.NO_GRADIENT, *_OF_WEIGHTS.values())))
+WEIGHT_ALARMS = frozenset(map(Mark, (Oddity.NO_GRADIENT, *_OF_WEIGHTS.values())))
 DEAD = Mark(Oddity.DEAD)
 
 

@@ -9,8 +9,8 @@ from summarize.records.graph import Graph, Module, Node, Weight, is_within
 from summarize.view.flow import Flow
 from summarize.view.item import Item
 from summarize.view.marks import (
-    COMMON_ALARMS,
     NEVER_RAN,
+    WEIGHT_ALARMS,
     Mark,
     Oddity,
     alarms_by_node,
@@ -37,6 +37,11 @@ class Outline:
         for index, call in enumerate(graph.calls):
             self._inner_calls[call.parent].append(index)
         self._node_alarms, self._weight_alarms = alarms_by_node(graph), alarms_by_weight(graph)
+        self._spoilt_holders = {  # a buffer has no row to mark
+            name.rpartition(".")[0]: mark
+            for name, mark in self._weight_alarms.items()
+            if mark.kind is Oddity.WEIGHT_NOT_FINITE
+        }
         self._counted_at: dict[str, str] = {}
         self._visited: set[str] = set()
         self._held: dict[str, dict[str, Weight]] = {}
@@ -94,6 +99,7 @@ class Outline:
         item = Item("module", _relative(module.path, caller), module.type, module.path)
         item.settings, item.training = module.settings, module.training
         item.modes = _MODES[module.training]
+        item.alarm = self._spoilt_holders.get(module.path)
         return item
 
     def _step(self, position: int, module: Module) -> Item:
@@ -128,7 +134,7 @@ class Outline:
         item.exact, item.guessed = not node.uncounted, self._graph.guessed
         if node.remark:
             item.marks += (Mark(Oddity.REMARK, node.remark),)
-        item.alarm = self._node_alarms.get(node.name)
+        item.alarm = self._node_alarms.get(node.name, item.alarm)
 
     def _held_by(self, module: Module) -> dict[str, Weight]:
         """Its own parameters, and those below it that no call of a submodule answers for."""
@@ -206,7 +212,7 @@ def _take_common_alarm(item: Item) -> None:
     """If all its weights have the same fault, say that once."""
     parts = [child for child in item.children if child.params or child.alarm or child.holds_alarm]
     alarm = parts[0].alarm
-    if alarm in COMMON_ALARMS and all(p.alarm == alarm and not p.holds_alarm for p in parts):
+    if alarm in WEIGHT_ALARMS and all(p.alarm == alarm and not p.holds_alarm for p in parts):
         item.alarm, item.holds_alarm = alarm, False
         for part in parts:
             part.alarm = None

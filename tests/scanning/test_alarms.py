@@ -54,6 +54,7 @@ def test_it_was_in_a_buffer_or_an_input():
     model, x = nn.Sequential(nn.BatchNorm1d(16), mlp()).eval(), torch.randn(32, 16)
     model[0].running_var[3] = torch.nan
     assert "net.0.running_var" in scanned(model).alarms[0]
+    assert "(weight not finite)" in scanned(model.train()).render(width=120)
     x[0, 0] = torch.nan
     assert scanned(mlp(), x=x).alarms[0].startswith("The first NaN came in with x")
 
@@ -79,7 +80,7 @@ def test_a_dead_activation(kind):
     assert scanned(model).alarms == ()
     model[0].bias.data.fill_(-10)
     s = scanned(model)
-    assert s.alarms == ("Dead activation: next to nothing gets through net.1.",)
+    assert s.alarms == ("Dead or saturated: next to nothing gets through net.1.",)
     assert f"1 {kind.__name__} (dead)" in s.render(width=100)
 
 
@@ -101,6 +102,9 @@ def test_a_layer_that_no_optimizer_holds():
     idle = torch.optim.SGD(model[2].parameters())
     assert scanned(model, first).alarms == ()
     del idle
+    earlier = torch.optim.SGD(model.parameters())
+    assert scanned(model, first).alarms == s.alarms
+    del earlier
 
 
 def test_a_fault_of_a_whole_module_is_marked_once():
@@ -121,7 +125,51 @@ def test_an_exploding_gradient_has_its_true_factor():
     for layer in model:
         layer.weight.data = 10 * torch.eye(16)
     assert scanned(model).alarms == (
-        "The gradient explodes: it is 1,000,000 times larger at net.0 than at net.6.",
+        "The gradient explodes: net.0 receives 1,000,000 times more than net.6.",
+    )
+
+
+def test_a_gradient_that_explodes_through_time():
+    def forward(m, x):
+        for _ in range(8):
+            x = m.cell(x)
+        return x
+
+    model = Fn(forward, cell=nn.Linear(16, 16))
+    model.cell.weight.data = 10 * torch.eye(16)
+    assert "explodes" in scanned(model).alarms[0]
+    model.cell.weight.data = 0.1 * torch.eye(16)
+    assert scanned(model).alarms == ()
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: (h := m.a(x)) + 1e-6 * m.c(m.b(h)),
+        lambda m, x: torch.cat([m.b(h := m.a(x)), 1e-6 * m.c(h)], 1),
+    ],
+)
+def test_a_weak_branch_is_no_trend(forward):
+    assert scanned(Fn(forward, **{name: nn.Linear(16, 16) for name in "abc"})).alarms == ()
+
+
+def test_a_saturated_tanh():
+    model = mlp(nn.Tanh)
+    nn.init.normal_(model[0].weight, 0, 10)
+    assert "net.1" in scanned(model).alarms[0]
+
+
+def test_a_grad_scaler_changes_no_norm():
+    model, scaler = mlp(), torch.amp.GradScaler("cpu", init_scale=1024)
+    optimizer = torch.optim.SGD(model.parameters())
+    with summarize.scan(net=model) as run:
+        scaler.scale(model(torch.randn(32, 16)).square().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    unscaled = torch.cat([p.grad.flatten() for p in model.parameters()]).norm()
+    assert (run.summary["net"].grad_norm, run.summary.alarms) == (
+        pytest.approx(float(unscaled)),
+        (),
     )
 
 

@@ -34,7 +34,7 @@ def assemble(
     no_gradient = observer.review(inventory.parameters) if observer else ()
     calls, nodes = _freeze(recorder, inventory)
     alarms = (
-        (*dead_activations(nodes), *observer.alarms(inventory.paths, inventory.parameters))
+        (*dead_activations(nodes, origin), *observer.alarms(inventory.paths, inventory.parameters))
         if observer
         else ()
     )

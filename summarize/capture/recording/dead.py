@@ -6,17 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from summarize.records.graph import Alarm, Node
+from summarize.records.graph import Alarm, Node, Origin
 
-_ACTIVATION = re.compile("elu|silu|swish|mish|tanh|sigmoid|softplus|threshold", re.IGNORECASE)
+_ACTIVATION = re.compile("(?i:elu|silu|swish|mish|tanh|sigmoid|softplus|threshold)(?![a-z])")
 _FEWEST_VALUES = 32  # fewer can all be zero by chance
-_MOSTLY_ZERO, _FLAT = 0.99, 0.005
+_MOSTLY_ZERO, _FLAT, _SQUASHED = 0.99, 0.001, 0.06
 
 
-def dead_activations(nodes: Sequence[Node]) -> Iterator[Alarm]:
+def dead_activations(nodes: Sequence[Node], origin: Origin) -> Iterator[Alarm]:
     by_name = {node.name: node for node in nodes}
     # Outside the models an activation is part of a loss, and a hinge may well be zero.
-    candidates = (node for node in nodes if node.call or nodes[-1].kind == "output")
+    candidates = (node for node in nodes if node.call or origin != "scan")
     if dead := [n.name for n in candidates if n.sources and _is_dead(n, by_name[n.sources[-1]])]:
         yield Alarm("dead", nodes=tuple(dead))
 
@@ -31,4 +31,7 @@ def _is_dead(node: Node, source: Node) -> bool:
     if made.zeros >= _MOSTLY_ZERO:
         return given.zeros < _MOSTLY_ZERO
     is_elementwise = not node.macs and node.outputs[0].shape == source.outputs[0].shape
-    return is_elementwise and (made.std or 0) < _FLAT * (given.std or 0)
+    # A sigmoid or a tanh that reaches both ends still has a spread.
+    is_at_both_ends = 0.99 < (made.max or 0) <= 1 and (made.min or 0) < 0.01
+    least = _SQUASHED if is_at_both_ends else _FLAT
+    return is_elementwise and (made.std or 0) < least * (given.std or 0)

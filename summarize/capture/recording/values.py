@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -20,6 +21,12 @@ _PLACES_CONSTANTS = {"masked_fill", "where", "full", "full_like", "new_full", "f
 _PLACES_CONSTANTS |= {"setitem", "scatter", "index_put", "index_fill", "pad"}
 
 
+class _Spoilt(NamedTuple):
+    holder: nn.Module
+    name: str
+    has_nan: bool
+
+
 class ValueObserver:
     """Adds statistics to the tensors that the recorder describes."""
 
@@ -30,11 +37,11 @@ class ValueObserver:
         self._constants: set[Step] = set()
         self._first: tuple[Step, Phase] | None = None
         self._checked: set[nn.Module] = set()
-        self._spoilt: list[tuple[nn.Module, str, bool]] = []  # the holder, the name, and if NaN
+        self._spoilt: list[_Spoilt] = []
 
     def check_weights(self, model: nn.Module) -> None:
         """Note which of its parameters and buffers are not finite before it first runs."""
-        for module in () if model in self._checked or self.alarmed else model.modules():
+        for module in () if model in self._checked or self.met_nonfinite else model.modules():
             self._checked.add(module)
             held = (*torch_private.own_parameters(module), *torch_private.own_buffers(module))
             for name, tensor in held:
@@ -42,7 +49,7 @@ class ValueObserver:
                     with torch_private.plain_torch():
                         has_nan = bool(tensor.isnan().any())
                     if has_nan or isinstance(tensor, nn.Parameter):  # masks and bounds are buffers
-                        self._spoilt.append((module, name, has_nan))
+                        self._spoilt.append(_Spoilt(module, name, has_nan))
 
     def begin(self, step: Step) -> None:
         step.location = callsite.current_user_line()
@@ -66,27 +73,28 @@ class ValueObserver:
         if not stats.nans and self._is_deliberate(tensor, step):
             self._masks.add(step)
         else:
-            self.raise_alarm(step, "forward")
+            self.note_nonfinite(step, "forward")
 
     def _is_deliberate(self, tensor: Tensor, step: Step) -> bool:
         if step.kind == "input":
             return not tensor.is_complex() and float(tensor.max()) < math.inf
-        if step.type in _PLACES_CONSTANTS or not self._masks.isdisjoint(step.sources):
+        passes_a_mask_on = not step.weights and not self._masks.isdisjoint(step.sources)
+        if step.type in _PLACES_CONSTANTS or passes_a_mask_on:
             return True
         # A mask made from constants, or one that is kept in a buffer and added to the scores.
         return step in self._constants or (
             step.type == "add" and not step.weights and len(step.sources) < 2
         )
 
-    def raise_alarm(self, step: Step, phase: Phase) -> None:
+    def note_nonfinite(self, step: Step, phase: Phase) -> None:
         self._first = self._first or (step, phase)
 
     @property
-    def alarmed(self) -> bool:
+    def met_nonfinite(self) -> bool:
         return self._first is not None
 
     def first_nonfinite(self) -> Nonfinite | None:
-        """The first step that raised an alarm, once the steps have their names."""
+        """The first step that was not finite, once the steps have their names."""
         if self._first is None:
             return None
         step, phase = self._first

@@ -43,7 +43,9 @@ function selection(model) {
   const name = model.selectedName;
   const isWeight = name !== row.name && model.hit.isWeight;
   const type = isWeight ? "Parameter" : row.type;
-  const standIn = `The figures and links below are those of ${row.name}, whose row stands for it.`;
+  const standIn = isWeight
+    ? `Below are the figures of its layer, as ${row.name} has them.`
+    : `The figures and links below are those of ${row.name}, whose row stands for it.`;
   const alarm = row.alarm && element("span", { class: "alarm" }, row.alarm);
   return [
     element("h2", {}, element("span", {}, name), element("span", { class: "type" }, type), alarm),

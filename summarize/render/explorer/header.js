@@ -49,7 +49,7 @@ export function colourChoice(model) {
   );
   choice.addEventListener("change", () => {
     model.measure = choice.value ? Number(choice.value) : null;
-    model.rearrange(null); // the figures in the boxes change, and with them their widths
+    model.rearrange({}); // the figures in the boxes change, and with them their widths
   });
   return choice;
 }
@@ -67,7 +67,7 @@ export function legend(model) {
 /** Each alarm leads to its place. */
 export function banners(model) {
   const lines = model.alarms.map(([text, place]) => {
-    const hit = model.index.find(place);
+    const hit = model.index.find(place) ?? model.index.find(place.replace(/\.[^.]*$/, "")); // a buffer
     return element("button", { class: "banner", onclick: () => hit && model.select(hit.id, { hit }) }, text);
   });
   return element("div", { class: "banners" }, ...lines);

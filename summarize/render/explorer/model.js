@@ -50,19 +50,19 @@ export class Model {
     if (!this.children.get(id).length) return;
     if (open) this.opened.add(id);
     else this.opened.delete(id);
-    this.rearrange(id);
+    this.rearrange({ toggled: id });
   }
 
   openAll(open) {
     const holders = [...this.rows.keys()].filter((id) => this.children.get(id).length);
     this.opened = new Set(open ? holders : []);
-    this.rearrange();
+    this.rearrange({ many: true });
   }
 
-  /** `toggled` is the one row that opened or closed, null if none did, undefined if many did. */
-  rearrange(toggled) {
+  /** `change` names the row that was `toggled`, or says that `many` were. */
+  rearrange(change) {
     if (this.selected !== null) this.selected = this.visible(this.selected);
-    this.emit("layout", toggled);
+    this.emit("layout", change);
     this.emit("paint");
   }
 
@@ -71,7 +71,7 @@ export class Model {
     [this.selected, this.hit] = [id, hit];
     if (id !== null && this.visible(id) !== id) {
       for (const holder of this.lineage(id).slice(1)) this.opened.add(holder);
-      this.emit("layout");
+      this.emit("layout", { many: true });
     }
     this.emit("paint");
     if (id !== null) this.emit("reveal", id, clicked);

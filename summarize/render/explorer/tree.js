@@ -22,9 +22,9 @@ export class Tree {
       table,
     );
     this.build();
-    model.on("layout", (toggled) => {
+    model.on("layout", ({ many }) => {
       this.build();
-      if (toggled === undefined && model.selected !== null) this.reveal(model.selected);
+      if (many && model.selected !== null) this.reveal(model.selected);
     });
     new ResizeObserver(() => {
       if (String(this.columnsThatFit()) === String(this.columns)) return;

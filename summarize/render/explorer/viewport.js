@@ -14,7 +14,7 @@ export class Viewport extends Camera {
     this.node.append(this.minimap.node);
     this.onMove = () => this.minimap.place();
     this.node.addEventListener("click", (event) => event.target.closest(".control") || model.select(null));
-    model.on("layout", (id) => this.rebuild(id));
+    model.on("layout", (change) => this.rebuild(change));
     model.on("reveal", (id, clicked) => clicked === "graph" || this.reveal(id));
     this.whenSized(() => this.resized());
   }
@@ -25,6 +25,7 @@ export class Viewport extends Camera {
     if (this.lastWidth) this.pan((this.width - this.lastWidth) / 2, 0);
     else this.start();
     this.lastWidth = this.width;
+    if (this.unrevealed === this.model.selected) this.reveal(this.unrevealed);
   }
 
   start() {
@@ -51,23 +52,25 @@ export class Viewport extends Camera {
   }
 
   /** What stays where it is: the module that opens or closes, the selection, or the first box. */
-  rebuild(toggled) {
+  rebuild({ toggled, many }) {
     const { model, scene } = this;
     const placeOf = (id) => this.at(this.topOf(id));
-    const drawn = this.width ? [...scene.boxes.keys()] : [];
+    const drawn = this.width ? [...scene.boxes.keys()].sort((a, b) => a - b) : [];
     const anchor =
-      [toggled, model.selected].find((id) => drawn.includes(id)) ??
-      drawn.sort((a, b) => a - b).find((id) => placeOf(id).y >= 0);
+      drawn.find((id) => id === toggled) ??
+      drawn.find((id) => id === model.selected && this.isInSight(placeOf(id))) ??
+      drawn.find((id) => placeOf(id).y >= 0);
     const before = anchor === undefined ? null : placeOf(anchor);
     scene.build();
     if (!this.width) return;
     this.measure();
     if (!before) return this.start();
     const id = model.visible(anchor);
-    if (this.scale < LEGIBLE && toggled === undefined) this.bringIn(id);
-    else if (this.isInSight(before)) this.show(this.topOf(id), before.x, before.y);
-    else this.bringIn(id);
-    if (toggled === undefined) this.fillWindow();
+    const isSpeck = scene.node.offsetHeight * this.scale < this.height / 2;
+    const isLost = toggled !== undefined && !this.isInSight(before);
+    if (isLost || (this.scale < LEGIBLE && (many || isSpeck))) this.bringIn(id);
+    else this.show(this.topOf(id), before.x, before.y);
+    if (many) this.fillWindow();
   }
 
   /** Leave no blank at one end while some of the graph is out of sight at the other. */
@@ -77,6 +80,7 @@ export class Viewport extends Camera {
   }
 
   reveal(id) {
+    this.unrevealed = this.width ? undefined : id; // another tab is in front
     if (!this.width || !this.scene.boxes.has(id)) return;
     if (this.scale < LEGIBLE || !this.isInSight(this.at(this.topOf(id)))) this.bringIn(id);
   }

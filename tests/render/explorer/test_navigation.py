@@ -91,7 +91,11 @@ def test_the_view_follows_the_minimap(show):
 
 def test_a_graph_is_legible_again_after_fit(show):
     page = show(summary_of("densenet121"))
-    for escape in (page.get_by_text("Close all").click, lambda: search(page, "denselayer7.conv1")):
+    for escape in (
+        page.get_by_text("Close all").click,
+        page.locator('tr[data-name="features"] .arrow').click,
+        lambda: search(page, "denselayer7.conv1"),
+    ):
         page.get_by_text("Open all").click()
         page.get_by_role("button", name="Fit").click()
         assert scale(page) < 0.1
@@ -233,6 +237,8 @@ def test_volumes_are_whole_and_share_theme_and_selection(show):
     before = scale(page)
     page.get_by_role("button", name="Zoom in").click()
     assert scale(page) == pytest.approx(1.25 * before, rel=0.01)
+    page.get_by_role("tab", name="Graph").click()
+    expect(box(page, "head")).to_be_in_viewport()
 
 
 def test_a_nan_in_a_closed_module_can_be_found(show):
