@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from summarize.analysis.fixes import likely_fix, source_name
+from summarize.records import symptoms
 from summarize.records.failure import POSSIBLE_CAUSES, Failure
 from summarize.records.graph import Graph, Node
+from summarize.records.obstacles import TOO_LARGE
 from summarize.records.units import printable, shape_text, shapes_text
 
 _LAST_ROWS = 3
-_MOST_OPERANDS = 5
+_MOST_OPERANDS, _LONGEST_PATH = 5, 200
 
 
 def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
     module = next(module for module in graph.modules if module.path == failure.module)
-    place = f"`{module.path}` ({module.type})" if module.path else module.type
-    said = " ".join(str(failure.error).split())
+    path = module.path if len(module.path) <= _LONGEST_PATH else f"...{module.path[-60:]}"
+    place = f"`{path}` ({module.type})" if path else module.type
+    said = " ".join(str(failure.error).partition("Exception raised from")[0].split())
     said = said if len(said) <= 300 else f"{said[:300]}..."
     if failure.ours:
         lines = [f"summarize cannot follow {place}: {said}."]
@@ -22,7 +25,8 @@ def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
     else:
         says_more = failure.function.replace("_", "") not in module.type.lower()
         step = f"{failure.function} in {place}" if says_more else place
-        fix = likely_fix(failure, graph)
+        is_too_large = symptoms.overflows_a_size(failure.error)
+        fix = f"{TOO_LARGE}." if is_too_large else likely_fix(failure, graph)
         lines = [f"{step} failed: {fix or said}"]
         if not (failure.certain or graph.executed or fix):
             lines.append(
@@ -52,7 +56,7 @@ def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
 
 def _way_round(failure: Failure, has_data: bool) -> str:
     if failure.is_endless:
-        return "That is far beyond real models, so this looks like an endless loop or recursion."
+        return "This looks like an endless loop or recursion."
     if has_data:
         return "This needs real kernels: leave out execute=False."
     return "This needs real kernels, and so real weights rather than ones on the meta device."

@@ -62,7 +62,10 @@ def trace(
             "so gradients may differ from the model's",
             stacklevel=2,
         )
-    return outcome.builder.module(bool(graph.modules[0].training))
+    try:
+        return outcome.builder.module(bool(graph.modules[0].training))
+    except SyntaxError as error:
+        raise fx.proxy.TraceError(f"Python cannot compile the graph: {error.msg}") from None
 
 
 def _another(tensor: Tensor) -> Tensor:

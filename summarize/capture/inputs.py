@@ -17,6 +17,7 @@ from summarize.capture.twin import Twin
 from summarize.engine.base import Engine
 from summarize.engine.tensors.containers import tensors_in
 from summarize.engine.tensors.layout import CPU, Layout, Shape, contiguous_strides
+from summarize.process.progress import working
 from summarize.records.failure import BATCH_WAS_ADDED
 from summarize.records.units import shape_text
 
@@ -127,6 +128,7 @@ class Inputs:
         return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
 
 
+@working("reading the inputs")
 def prepare_inputs(
     model: nn.Module,
     input_size: Any,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
 import torch
 from torch import nn
@@ -17,7 +18,7 @@ from summarize.engine.unseen import OUTSIDE_TORCH
 from summarize.records import symptoms
 from summarize.records.failure import MADE_UP_VALUES, Failure
 from summarize.records.graph import Graph
-from summarize.records.obstacles import NeedsRealRun, OutOfSight, WritesToWeights
+from summarize.records.obstacles import MAX_ELEMENTS, NeedsRealRun, OutOfSight, WritesToWeights
 
 # We repeat a failed pass for real to be sure that the fault is not ours, but not at any price.
 _MAX_BYTES_TO_CONFIRM = 8 << 30
@@ -155,7 +156,7 @@ def _only_hides_the_second_axis(model: nn.Module, inputs: Inputs, batched: Outco
         for name, blank in inputs.blanks.items()
         if len(blank.shape) > 1 and blank.shape[0] != blank.shape[1]
     }
-    if not moved:
+    if not moved or any(prod(blank.shape) >= MAX_ELEMENTS for blank in moved.values()):
         return False
     other = attempt(model, inputs.with_blanks(moved), replace(batched.setup, tracer="hooks"))
     if other.failure is None:

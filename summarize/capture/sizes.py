@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from summarize.records.obstacles import MAX_ELEMENTS, TOO_LARGE
 
 Size = tuple[int | str, ...]  # a string names an axis
 _EXAMPLE = "such as (1, 3, 224, 224)"
@@ -38,10 +41,12 @@ def _shape(size: Any) -> Size:
         raise ValueError(
             f"input_size {size!r} must hold positive sizes, {_EXAMPLE}; only the batch may be -1"
         )
+    if math.prod(map(operator.index, numbers)) >= MAX_ELEMENTS:
+        raise ValueError(f"input_size {size!r} is too large: {TOO_LARGE}")
     return tuple(n if isinstance(n, str) else operator.index(n) for n in sizes)
 
 
-def check_axes(sizes: Iterable[Size], axes: Any) -> dict[str, int]:
+def check_axes(sizes: Sequence[Size], axes: Any) -> dict[str, int]:
     """The example size of each named axis that was given one."""
     names = dict.fromkeys(n for size in sizes for n in size if isinstance(n, str))
     if axes is None and names:
@@ -54,6 +59,8 @@ def check_axes(sizes: Iterable[Size], axes: Any) -> dict[str, int]:
             raise ValueError(f"axes names {name!r}, but input_size has no such axis; {known}")
         if not _is_whole(size) or size < 1:
             raise ValueError(f"the axis {name} needs a positive whole size, not {size!r}")
+    for size in sizes:
+        _shape([(axes or {}).get(n, n) for n in size])
     return {name: operator.index(size) for name, size in (axes or {}).items()}
 
 

@@ -13,6 +13,7 @@ from summarize.capture.inputs import parse_dtype
 from summarize.engine.tensors.layout import dtype_name
 from summarize.engine.tensors.torch_private import wrapped_module
 from summarize.memory import torch_internals
+from summarize.process.progress import working
 from summarize.records.cards import USUAL_GENERATION, Card, parse_card
 
 
@@ -54,6 +55,7 @@ class Training:
         return words + [f"{self.accumulate} batches accumulated"] * (self.accumulate > 1)
 
 
+@working("reading the model")
 def settings_for(
     model: nn.Module,
     own_device: torch.device,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from summarize.process.interpreter import headroom
+from summarize.process.interpreter import MAX_NESTING, headroom
 from summarize.process.interrupts import HeldInterrupts, allow_interrupt
 
 PATIENCE_SECONDS = 1.5
@@ -55,6 +55,10 @@ def working(activity: str) -> Iterator[None]:
             _this_thread.line = _StatusLine(activity, sys.stderr)
         try:
             yield
+        except RecursionError:
+            raise ValueError(
+                f"the model or its inputs are nested more than {MAX_NESTING} levels deep"
+            ) from None
         finally:
             line, _this_thread.line = _this_thread.line, outer
             if line:

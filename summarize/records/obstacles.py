@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 READS_MEMORY = "it reads a tensor's memory directly"
+MAX_ELEMENTS = 2**63
+TOO_LARGE = "torch cannot describe a tensor of 2**63 elements or bytes"
 _this_thread = threading.local()
 
 

@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from summarize import ForwardError
-from summarize.capture.recording import recorder
 from tests.models import Fn, Residual, small_transformer, summary
 from tests.oracles import snapshot
 
@@ -147,16 +146,6 @@ def test_inside_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         assert summary(model, (1, 4)).outputs[0].dtype == "bfloat16"
         assert model(torch.ones(1, 4)).tolist()
-
-
-def test_an_endless_loop_is_stopped(monkeypatch):
-    def spin(_, x):
-        while True:
-            x = x + 1
-
-    monkeypatch.setattr(recorder, "MAX_STEPS_PER_CALL", 500)
-    with pytest.raises(ForwardError, match="endless"):
-        summary(Fn(spin), (1,))
 
 
 def test_deep_nesting_works_and_endless_nesting_is_stopped():

@@ -32,12 +32,12 @@ def variable_name(value: object) -> str:
     """What the user's code that is running calls the value, if it has a variable for it."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if not _module_of(frame).startswith(_NOT_THE_USERS):
-            scopes = (*_locals_of(frame), *frame.f_globals.items())
+            scopes = (*locals_of(frame), *frame.f_globals.items())
             return next((key for key, item in scopes if item is value and key[0] != "_"), "")
     return ""
 
 
-def _locals_of(frame: FrameType) -> list[tuple[str, object]]:
+def locals_of(frame: FrameType) -> list[tuple[str, object]]:
     # Before Python 3.13, `f_locals` refills the dict that `locals()` gave, and the frame keeps it.
     is_copied = sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
     if is_copied and not _MAY_HOLD_LOCALS.isdisjoint(frame.f_code.co_names):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from summarize.capture.recording.caches import cache_in
+from summarize.capture.recording.endless import STEPS_BETWEEN_LOOKS, LoopWatch
 from summarize.capture.recording.values import ValueObserver
 from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step, Track
@@ -82,6 +84,8 @@ class Recorder:
         self.frame: Frame | None = None
         self.cache_bytes: int | None = None
         self.max_steps: float = MAX_STEPS_PER_CALL
+        self._loops = LoopWatch()
+        self._steps_until_look = STEPS_BETWEEN_LOOKS
         self._aliases = aliases
 
     def add_inputs(self, arguments: dict[str, Any]) -> None:
@@ -211,6 +215,10 @@ class Recorder:
 
     def _count_step(self, frame: Frame) -> None:
         frame.steps += 1
+        self._steps_until_look -= 1
+        if not self._steps_until_look and self.max_steps < math.inf:
+            self._steps_until_look = STEPS_BETWEEN_LOOKS
+            self._loops.look()
         if frame.steps > self.max_steps:
             raise TooLong(f"one call of `forward` took more than {MAX_STEPS_PER_CALL:,} steps")
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import shutil
 import subprocess
-import warnings
+import sys
+from importlib.util import find_spec
 
 from summarize.process.libraries import library
 from summarize.render.diagram import Title
@@ -13,7 +14,13 @@ from summarize.render.page import Page
 from summarize.render.pictures import dot, volumes
 from summarize.view import View
 
-_MAX_PIXELS = 32_767
+_MAX_PIXELS, _MAX_RANKS_PASSED, _MAX_SECONDS = 32_767, 25_000, 15
+_SMALLER = "Lower depth, fold it or focus on a module, or save it as .html, which takes any size."
+_WITH_PYGRAPHVIZ = """
+import sys, pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
+"""
 
 
 def render(view: View, page: Page, *, direction: str = "TB", title: Title = True) -> str:
@@ -29,6 +36,7 @@ def picture(
     title: Title = True,
     dpi: float = 144,
 ) -> bytes:
+    _refuse_long_wires(view)
     source = dot.render(view, page, direction=direction, title=title)
     if format == "png":
         _check_size(max(map(float, _graphviz(source, "plain").split(maxsplit=4)[2:4])), dpi)
@@ -59,28 +67,39 @@ def _check_size(inches: float, dpi: float) -> None:
         )
 
 
+def _refuse_long_wires(view: View) -> None:
+    """Graphviz puts a node wherever a wire passes a rank, and slows down with their square."""
+    ranks: dict[int, int] = {}
+    for target, source in sorted((target, source) for source, target in view.wires):
+        ranks[target] = max(ranks.get(target, 0), ranks.get(source, 0) + 1)
+    passed = sum(ranks[target] - ranks.get(source, 0) for source, target in view.wires)
+    if passed > _MAX_RANKS_PASSED:
+        raise ValueError(
+            f"the picture is too large for Graphviz: its {len(view.wires):,} edges pass "
+            f"{passed:,} ranks, and the limit is {_MAX_RANKS_PASSED:,}. {_SMALLER}"
+        )
+
+
 def _graphviz(source: str, format: str) -> bytes:
-    try:
-        import pygraphviz
-    except ImportError:
-        return _dot_program(source, format)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # its remarks on fonts
-        drawn: bytes = pygraphviz.AGraph(string=source).draw(format=format, prog="dot")
-    return drawn
-
-
-def _dot_program(source: str, format: str) -> bytes:
-    program = shutil.which("dot")
-    if program is None:
+    """In a process of its own, because nothing can stop it in ours."""
+    if find_spec("pygraphviz"):
+        command = [sys.executable, "-c", _WITH_PYGRAPHVIZ, format]
+    elif program := shutil.which("dot"):
+        command = [program, f"-T{format}"]
+    else:
         raise ImportError(
             "pictures need Graphviz: run `pip install pygraphviz` (the `images` extra), or install "
             "Graphviz so that `dot` is on PATH. The graph, mermaid, "
             "dot and html formats need neither."
         )
-    done = subprocess.run(
-        [program, f"-T{format}"], input=source.encode(), capture_output=True, check=False
-    )
+    try:
+        done = subprocess.run(
+            command, input=source.encode(), capture_output=True, check=False, timeout=_MAX_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise ValueError(
+            f"the picture is too large for Graphviz to lay out in {_MAX_SECONDS} s. {_SMALLER}"
+        ) from None
     if done.returncode:
         raise OSError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout

@@ -1,0 +1,161 @@
+"""What is past a stated limit is refused in our own words, and what is only large is not."""
+
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.fx.proxy import TraceError
+
+from summarize import ForwardError, trace, training_memory
+from summarize.capture.recording import recorder
+from summarize.render.pictures import image
+from tests.models import Fn, summary
+
+TURNS = 200
+
+
+def for_ever(m, x):
+    kept, turns = [], 0
+    while True:
+        for layer in (m.fc, m.fc):
+            x = layer(x)
+        kept.append(x)
+        turns += 1
+
+
+def never_counts(m, x):
+    turn = 0
+    while turn < TURNS:
+        x = m.fc(x)
+
+
+def never_converges(m, x):
+    kept = []
+    while True:
+        x = m.fc(x).tanh()
+        kept.append(x)
+        if x.abs().max() > 2:
+            return kept
+
+
+def counts(m, x):
+    turn, done = 0, False
+    while not done:
+        x, turn = m.fc(x), turn + 1
+        done = turn == TURNS
+    return x
+
+
+def fills_a_list(m, x):
+    kept = []
+    while len(kept) < TURNS:
+        kept.append(m.fc(x))
+    return kept[-1]
+
+
+def counts_on_itself(m, x):
+    m.turn = 0
+    while m.turn < TURNS:
+        x = m.fc(x)
+        m.turn += 1
+    return x
+
+
+def drains_an_iterator(m, x):
+    turns = iter(range(TURNS))
+    while next(turns, None) is not None:
+        x = m.fc(x)
+    return x
+
+
+def tries_once(m, x):
+    while True:
+        for _ in itertools.repeat(None, TURNS):
+            x = m.fc(x)
+        return x
+
+
+def solves_many_times(m, x):
+    def solve(x):
+        waiting = True
+        while waiting:
+            x, waiting = m.fc(x), False
+        return x
+
+    for _ in range(TURNS):
+        x = solve(x)
+    return x
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(recorder, "STEPS_BETWEEN_LOOKS", 50)
+    monkeypatch.setattr(recorder, "MAX_STEPS_PER_CALL", 1000)
+
+
+@pytest.mark.parametrize("loop", [for_ever, never_counts, never_converges])
+def test_a_loop_that_gets_nowhere_is_stopped_early(loop, impatient):
+    with pytest.raises(ForwardError, match=f"`while` loop in `{loop.__name__}`"):
+        summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [counts, fills_a_list, counts_on_itself, drains_an_iterator, tries_once, solves_many_times],
+)
+def test_a_long_loop_is_followed_to_its_end(loop, impatient):
+    assert summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2)).macs == TURNS * 4
+
+
+def test_any_other_endless_loop_meets_the_limit_on_steps(impatient):
+    with pytest.raises(ForwardError, match="1,000 steps"):
+        summary(Fn(lambda _, x: [x + n for n in itertools.count()]), (1,))
+
+
+def nested(levels):
+    model = nn.Linear(2, 2)
+    for _ in range(levels):
+        model = nn.Sequential(model)
+    return model
+
+
+@pytest.mark.parametrize("call", [summary, trace, training_memory, lambda m, _: summary(m)])
+def test_nesting_past_the_limit(call):
+    with pytest.raises(ValueError, match="nested more than 500 levels"):
+        call(nested(4000), (1, 2))
+
+
+def test_other_things_that_nest_too_deep():
+    with pytest.raises(TraceError, match="Python cannot compile"):
+        trace(nested(300), (1, 2))
+    x = torch.ones(1)
+    for _ in range(20_000):
+        x = [x]
+    with pytest.raises(ValueError, match="nested more than 500 levels"):
+        summary(Fn(lambda _, x: x), input_data=[x])
+
+
+def test_sizes_that_torch_cannot_describe():
+    for size, axes in (((2**64, 2), None), ((2**40, 2**40), None), (("B", 2), {"B": 10**30})):
+        with pytest.raises(ValueError, match="too large"):
+            summary(nn.Linear(2, 2), size, axes=axes)
+    for model in (nn.Linear(2, 64), Fn(lambda _, x: x.new_zeros(len(x) * 1000))):
+        with pytest.raises(ForwardError, match="cannot describe a tensor") as caught:
+            summary(model, (2**59, 2))
+        assert "frame #" not in str(caught.value)
+
+
+def test_pictures_that_are_too_large(need, monkeypatch):
+    def dense(_, x):
+        kept = [x]
+        for _ in range(60):
+            kept.append(torch.stack(kept).sum(0))
+        return kept[-1]
+
+    with pytest.raises(ValueError, match=r"edges pass .* ranks.*\.html"):
+        summary(Fn(dense), (1, 2), fold=False).render("svg")
+    need("dot")
+    monkeypatch.setattr(image, "_MAX_SECONDS", 0)
+    with pytest.raises(ValueError, match="to lay out in 0 s"):
+        summary(nn.Linear(2, 2), (1, 2)).render("svg")
