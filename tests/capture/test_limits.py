@@ -140,7 +140,7 @@ def test_sizes_that_torch_cannot_describe():
     for size, axes in (((2**64, 2), None), ((2**40, 2**40), None), (("B", 2), {"B": 10**30})):
         with pytest.raises(ValueError, match="too large"):
             summary(nn.Linear(2, 2), size, axes=axes)
-    for model in (nn.Linear(2, 64), Fn(lambda _, x: x.new_zeros(len(x) * 1000))):
+    for model in (nn.Linear(2, 64), Fn(lambda _, x: x.new_zeros(2**64))):
         with pytest.raises(ForwardError, match="cannot describe a tensor") as caught:
             summary(model, (2**59, 2))
         assert "frame #" not in str(caught.value)
