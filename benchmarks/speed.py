@@ -6,6 +6,9 @@ One thread, CPU time: the first call with the tool's imports, and the median of 
 call gets an input size that the process has not seen. Each tool has a process of its own, and all
 run one after another. torchvision and transformers load dynamo and sympy before any call;
 startup.py shows a process without them.
+
+The limit is what no tool that runs the model's Python can beat: that Python once, with each torch
+function answered from a list.
 """
 
 import compileall
@@ -18,8 +21,11 @@ import warnings
 from pathlib import Path
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
-TOOLS = ("summarize", "torchinfo", "torchlens")
+PEERS = ("torchinfo", "torchlens")
+COLUMNS = ("limit", "summarize", *PEERS)
 
 
 def vision(name, batch):
@@ -85,11 +91,39 @@ def text_of(tool, model, x):
         return str(torchlens.summary(model, x))
 
 
+class Replay(TorchFunctionMode):
+    """Notes each torch function's result in one pass, and gives them back in the later ones."""
+
+    def __init__(self):
+        super().__init__()
+        self.results, self.pending = [], None
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if self.pending:
+            return next(self.pending)
+        result = func(*args, **(kwargs or {}))
+        self.results.append(tree_map_only(torch.Tensor, lambda t: t.to("meta"), result))
+        return result
+
+
+def limit(model, x):
+    seconds = []
+    with torch.no_grad(), Replay() as replay:
+        model(x)
+        for _ in range(5):
+            replay.pending, start = iter(replay.results), time.process_time()
+            model(x)
+            seconds.append(time.process_time() - start)
+    return statistics.median(seconds)
+
+
 def timed_calls(tool, name):
     """The seconds of each call. None if the tool cannot run the model."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     model, inputs = MODELS[name]()
+    if tool == "limit":
+        return [limit(model, inputs[3])] * 2
     seconds = []
     for x in inputs:
         start = time.process_time()
@@ -106,32 +140,32 @@ def timed_calls(tool, name):
 
 def measure(name):
     seconds = {}
-    for tool in TOOLS:  # torchlens patches torch, and refuses to run under multiprocessing
+    for tool in COLUMNS:  # torchlens patches torch, and refuses to run under multiprocessing
         command = [sys.executable, "-m", "benchmarks.speed", "--one", tool, name]
         seconds[tool] = json.loads(subprocess.check_output(command).splitlines()[-1])
     return {tool: calls for tool, calls in seconds.items() if calls}
 
 
 def lead(seconds):
-    return min(seconds[tool] for tool in seconds if tool != "summarize") / seconds["summarize"]
+    return min(seconds[tool] for tool in PEERS if tool in seconds) / seconds["summarize"]
 
 
 def main(names):
     # The peers were compiled to bytecode when they were installed.
     compileall.compile_dir(Path(__file__).parent.parent / "summarize", quiet=1)
-    print("| Model | summarize | torchinfo | torchlens | Faster peer / ours | In the first call |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(f"| Model | {' | '.join(COLUMNS)} | Faster peer / ours | In the first call |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     leads = []
     for name in names:
         seconds = measure(name)
         first = {tool: calls[0] for tool, calls in seconds.items()}
         later = {tool: statistics.median(calls[1:]) for tool, calls in seconds.items()}
         leads.append((lead(later), lead(first)))
-        cells = [f"{1000 * later[tool]:,.0f} ms" if tool in later else "fails" for tool in TOOLS]
+        cells = [f"{1000 * later[tool]:,.0f} ms" if tool in later else "fails" for tool in COLUMNS]
         cells += [f"{ratio:.1f}×" for ratio in leads[-1]]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     means = [f"{statistics.geometric_mean(column):.1f}×" for column in zip(*leads)]
-    print(f"| Geometric mean | | | | {' | '.join(means)} |")
+    print(f"| Geometric mean | | | | | {' | '.join(means)} |")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pytest
 from summarize.cli import main
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"```(python|console)\n(.*?)```\n(?:\n```text\n(.*?)```\n)?", re.DOTALL)
 
 
@@ -61,6 +61,12 @@ def test_the_readme_is_current():
     )
     target, *options = shlex.split(command[1])
     assert main([str(ROOT / target), *options, str(ROOT / "README.md"), "--check"]) == 0
+
+
+def test_the_reference_is_current():
+    from docs import make_reference
+
+    assert make_reference.PAGE.read_text(encoding="utf-8") == make_reference.reference()
 
 
 def test_the_gallery_is_current():

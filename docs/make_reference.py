@@ -1,0 +1,60 @@
+"""Rewrite docs/reference.md from the docstrings: `python -m docs.make_reference`."""
+
+import dataclasses
+import inspect
+import re
+from functools import cached_property
+from pathlib import Path
+
+import summarize
+
+PAGE = Path(__file__).parent / "reference.md"
+RECORDS = ("ModuleSummary", "Node", "TensorInfo")  # all of whose fields are public
+HEAD = """# Reference
+
+All that `summarize` exports, from its docstrings. The [interface](interface.md) has examples."""
+
+
+def call_of(name, function):
+    """The signature without its types, which the table of arguments makes plain."""
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    text = f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
+    return re.sub("<object object at .*?>", "...", text)
+
+
+def prose(thing):
+    """The docstring, with a list for each section such as `Args:`."""
+    text = re.sub(r"\n {8}", " ", inspect.getdoc(thing))
+    text = re.sub(r"^ {4}([\w*, ]+):", r"- `\1`:", text, flags=re.MULTILINE)
+    return re.sub(r"^(\w+):$", r"**\1**\n", text, flags=re.MULTILINE)
+
+
+def members(kind):
+    ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("summarize.")]
+    for name, member in {k: v for base in ours for k, v in vars(base).items()}.items():
+        words = name[0] != "_" and " ".join((inspect.getdoc(member) or "").split())
+        if words and isinstance(member, (property, cached_property)):
+            yield f"- `{name}`: {words}"
+        elif words and inspect.isfunction(member):
+            yield f"- `{call_of(name, member)}`: {words}"
+
+
+def section(name):
+    thing = getattr(summarize, name)
+    if not isinstance(thing, type):
+        return [f"## `{name}`", f"`{call_of(name, thing)}`", prose(thing)]
+    fields = dataclasses.fields(thing) if name in RECORDS else ()
+    names = ", ".join(f"`{field.name}`" for field in fields)
+    return [f"## `{name}`", prose(thing), names and f"Fields: {names}.", "\n".join(members(thing))]
+
+
+def reference():
+    names = sorted(summarize.__all__, key=lambda name: (name != "summary", name[0].isupper()))
+    return "\n\n".join([HEAD, *filter(None, (part for n in names for part in section(n)))]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8")
