@@ -74,3 +74,9 @@ def axes_expected(error: BaseException) -> int | None:
     """How many sizes a line such as `b, c, h, w = x.shape` has room for."""
     found = re.search(r"values to unpack \(expected (\d+)", str(error))
     return int(found[1]) if found else None
+
+
+def tokens_expected(error: BaseException) -> int | None:
+    """How many placeholders a model of transformers says that its media need."""
+    found = re.search(r"tokens do not match, tokens: \d+, features:? (\d+)", str(error))
+    return int(found[1]) if found else None

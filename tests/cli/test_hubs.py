@@ -70,6 +70,19 @@ def test_a_sample_of_the_sweep(library, name):
     assert outcome == hubs.PASSES, details
 
 
+@pytest.mark.parametrize(
+    ("name", "mended"),
+    [
+        ("seggpt", "prompt_pixel_values (1, 3, 448, 448)"),  # two of them make 896 rows
+        ("musicflamingo", "input_ids (1, 878)"),  # 3,000 frames are halved twice
+        ("liquid_codec_decoder", "latents (1, 48,"),
+    ],
+)
+def test_a_guess_is_mended_from_the_error(name, mended):
+    outcome, details = hubs.verdict("transformers", name)
+    assert (outcome, mended in details) == (hubs.PASSES, True), details
+
+
 @pytest.mark.parametrize(("options", "batch", "length"), [([], 1, 144), (["-i", "3x40"], 3, 40)])
 def test_an_image_takes_its_places_in_the_text(opened, options, batch, length):
     s = opened(llava(), *options)

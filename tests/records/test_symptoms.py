@@ -83,9 +83,8 @@ def test_every_symptom_is_provoked():
     ours = {
         n for n, x in vars(symptoms).items() if getattr(x, "__module__", "") == symptoms.__name__
     }
-    assert ours - {"_says", "needs_remote_code", "sizes_instead_of"} == {
-        name for name, _ in PROVOKED
-    }
+    of_hub_models = {"needs_remote_code", "sizes_instead_of", "tokens_expected"}  # see test_hubs
+    assert ours - {"_says"} - of_hub_models == {name for name, _ in PROVOKED}
 
 
 def test_near_misses():

@@ -118,7 +118,8 @@ def _masks(shape: Shape, text: Shape | None, medium: Medium | None) -> list[Tens
     elif medium == "audio" and shape[-1] > shape[:2][-1]:
         layouts.insert(0, layouts.pop(1))
     dtypes = (torch.long, torch.bool)
-    return [torch.ones(some, dtype=d) for some in dict.fromkeys(layouts) for d in dtypes]
+    masks = [torch.ones(some, dtype=d) for some in dict.fromkeys(layouts) for d in dtypes]
+    return masks + [torch.ones(shape)] * (len(shape) > 3)  # a segmentation, drawn as a picture
 
 
 def _geometry(name: str, pixels: Shape, batch: int, declared: Declared) -> list[Tensor]:

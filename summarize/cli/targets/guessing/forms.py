@@ -37,7 +37,8 @@ def shapes_for(name: str, declared: Declared, batch: int) -> list[Shape]:
         limit = declared.setting("max_position_embeddings", "text")
         length = min(TOKENS, limit if limit and limit > 0 else TOKENS)
         codebooks = declared.settings("num_codebooks num_channels", "text")
-        shapes = iter([(1, length), *((1, length, count) for count in codebooks)])
+        # A column for each codebook, and maybe one for the text beside them.
+        shapes = iter([(1, length), *((1, length, n + text) for n in codebooks for text in (0, 1))])
     elif medium == "audio":
         shapes = _waves(declared) if name.endswith("values") else _spectrograms(declared)
     elif medium:
@@ -74,6 +75,7 @@ def _pictures(declared: Declared, medium: Medium) -> Iterator[Shape]:
         yield from [(count, channels, patch, patch), (1, count, channels * patch**2)]
         yield from [(1, count, channels, patch, patch), (1, channels, patch, count * patch)]
         yield 1, count, 2 + channels * patch**2  # each with its row and column
+        yield FEWEST_PATCHES, merging * patch, merging * patch, channels  # already merged
     videos = [(1, frames, channels, *size), (1, channels, frames, *size)]
     is_video = medium == "video" or setting("num_frames")
     yield from videos if is_video else ()
@@ -82,6 +84,7 @@ def _pictures(declared: Declared, medium: Medium) -> Iterator[Shape]:
     yield from ((1, count, channels, *size) for count in tiles)
     yield from [(1, 1, tiles[0], channels, *size), *videos]
     yield 1, (size[0] // patch) * (size[1] // patch), channels * patch**2
+    yield FEWEST_PATCHES, setting("temporal_patch_size") or 1, patch, patch, channels
     yield from ((*first, channels, side, side) for side in _OTHER_SIDES for first in [(1,), (1, 1)])
 
 

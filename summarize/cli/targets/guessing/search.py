@@ -16,13 +16,12 @@ from summarize.capture.retries import adjusting, inputs_behind
 from summarize.cli.targets.guessing import companions
 from summarize.cli.targets.guessing.declared import Declared, Medium, medium_of
 from summarize.cli.targets.guessing.forms import shapes_for
+from summarize.cli.targets.guessing.mending import mended
 from summarize.engine.tensors.layout import Shape
 from summarize.records import symptoms
-from summarize.records.failure import Failure
 from summarize.records.graph import Graph, lineage
 
 _MOST_TRIES = 40
-_MOST_ELEMENTS = 2**25  # in one example; a larger number in an error is a product of sizes
 _SETUP = Setup("eval")
 _MAY_HELP = (
     "guidance",
@@ -132,6 +131,9 @@ class Search:
             outcome, _ = adjusting(declared.model, replace(inputs, batch_was_added=True), _SETUP)
             trial = Trial(plan, guess, outcome, counts)
             counts = {m: self._vectors(trial, m) or n for m, n in counts.items()}
+            if counts == trial.counts and outcome.failure and len(counts) == 1:
+                asked = symptoms.tokens_expected(outcome.failure.error)
+                counts = dict.fromkeys(counts, asked) if asked else counts
             if counts == trial.counts:
                 break
         return trial
@@ -171,6 +173,12 @@ class Search:
                 options.sort(key=lambda shape: isinstance(shape, int) or len(shape) != axes)
             return [{**plan, name: option} for option in options]
 
+        def plan_with(name: str, shape: Shape) -> Plan:
+            """Pictures of one size, such as an example and a query, keep one size."""
+            is_picture = medium_of(name) == "image"
+            alike = [n for n in free if is_picture and sizes.get(n) == sizes[name]]
+            return {**plan, **dict.fromkeys([name, *alike], shape)}
+
         if failure is None:
             yield from (varied(name)[0] for name in self._unused(trial))
             return
@@ -183,9 +191,9 @@ class Search:
         free = sorted((n for n in plan if n not in self._given), key=lambda n: n not in suspects)
         columns = [[p for p in varied(name) if p != plan] for name in added + free]
         columns[len(added) : len(added)] = [
-            [{**plan, name: shape} for shape in _mended(sizes[name], failure)]
+            [plan_with(name, shape) for shape in mended(name, sizes[name], failure, self._declared)]
             for name in free
-            if name in sizes and medium_of(name) != "text"
+            if name in sizes
         ]
         yield from filter(None, itertools.chain(*itertools.zip_longest(*columns)))
 
@@ -211,17 +219,3 @@ def _downstream(graph: Graph, inputs: set[str]) -> set[str]:
         if not reached.isdisjoint(node.sources):
             reached.add(node.name)
     return reached
-
-
-def _mended(shape: Shape, failure: Failure) -> Iterator[Shape]:
-    """With a size that the error asks for, in place of the one that it complains of."""
-    weights = [operand.shape for operand in failure.operands() if operand.is_weight]
-    if failure.function == "linear" and weights:
-        if len(shape) <= 3 and shape[-1] == failure.operands()[0].shape[-1]:
-            yield *shape[:-1], weights[0][-1]
-        return
-    for size in dict.fromkeys(reversed(shape[1:])):
-        for wanted in symptoms.sizes_instead_of(size, failure.error)[:3]:
-            mended = shape[0], *(wanted if old == size else old for old in shape[1:])
-            if wanted not in shape and prod(mended[1:]) <= _MOST_ELEMENTS:
-                yield mended
