@@ -23,6 +23,8 @@ from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.layout import Layout
 from summarize.records.obstacles import NeedsRealRun, Obstacle
 
+_MAX_INDEX_BYTES = 16 << 20
+
 
 class Plan(NamedTuple):
     """What an operator returns for certain layouts, and which of that is new memory."""
@@ -127,12 +129,15 @@ class GhostEngine(GhostSupply):
         return self._results(call, plan, contents), plan.macs
 
     def _check_lookup(self, call: OpCall) -> None:
-        """Looks only at indices that are cheap to know: those that owe nothing to weights."""
-        indices = (
-            self.evaluator.value(content, track.layout) if content and not content.depends else None
-            for track in call.tracks[1:]
-            for content in [track.storage.content]
-        )
+        """Looks only at indices that are cheap to know: few, and owing nothing to weights."""
+
+        def value_of(track: Track) -> Tensor | None:
+            content = track.storage.content
+            if content is None or content.depends or track.storage.nbytes > _MAX_INDEX_BYTES:
+                return None
+            return self.evaluator.value(content, track.layout)
+
+        indices = map(value_of, call.tracks[1:])
         try:
             with torch_private.plain_torch():
                 check_indices(call.op, call.frozen_args, indices)

@@ -122,3 +122,8 @@ def test_an_expanded_index_is_checked_without_being_copied_out():
 
     with pytest.raises(ForwardError, match="index 4 is out of range"):
         summary(Fn(forward), (1 << 40, 4))
+
+
+def test_a_huge_index_is_not_computed():
+    s = summary(Fn(lambda _, x: x.gather(1, torch.arange(4).repeat(len(x), 1))), (1 << 40, 4))
+    assert (s.outputs[0].shape, s.executed) == ((1 << 40, 4), False)
