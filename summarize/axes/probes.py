@@ -110,6 +110,9 @@ class Probes:
             outcome = self._run(point)
             if outcome.failure or outcome.graph.guessed:
                 self.failed[point] = outcome.failure
+                if sum(bool(f and f.is_endless) for f in self.failed.values()) > 1:
+                    # Its work does grow, and the longer passes would add up.
+                    self._setup = replace(self._setup, max_operators=self.outcomes[0].operators)
             else:
                 self.points.append(point)
                 self.outcomes.append(outcome)
