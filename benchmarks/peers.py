@@ -2,10 +2,9 @@
 
     python -m benchmarks.peers
 
-Each tool is called with its defaults, in a process of its own. The right answers are arithmetic.
+Each tool is called with its defaults (torchview is told the device), in a process of its own. The right answers are arithmetic.
 """
 
-import copy
 import json
 import subprocess
 import sys
@@ -99,12 +98,18 @@ def without_weights(tool):
     return yes(ask(tool, model, x))
 
 
-def untouched(tool):
-    model, x = Counting(nn.BatchNorm1d(4), nn.Dropout()), torch.rand(8, 4)
-    before = copy.deepcopy(model[0].running_mean), torch.get_rng_state()
+def keeps_statistics(tool):
+    model, x = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout()), torch.rand(8, 4)
+    before = model[0].running_mean.clone(), torch.get_rng_state()
     ask(tool, model, x)
     after = model[0].running_mean, torch.get_rng_state()
-    return yes(all(map(torch.equal, before, after)) and model.training and not model.calls)
+    return yes(all(map(torch.equal, before, after)) and model.training)
+
+
+def keeps_attributes(tool):
+    model = Counting(nn.Linear(4, 4))
+    ask(tool, model, torch.rand(1, 4))
+    return yes(not model.calls)
 
 
 ENCODER = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).eval()
@@ -114,9 +119,10 @@ QUESTIONS = {
     f"MACs of `nn.TransformerEncoderLayer` in eval mode: {ENCODER_MACS:,}": macs_of(ENCODER),
     f"Parameters with a tied embedding: {100 * 8}": tied,
     "Shows the functions between layers": shows_functions,
-    "Follows a branch on a value": branches,
-    "Takes a model on the meta device": without_weights,
-    "Leaves statistics, random state and a module's own counter as they were": untouched,
+    "Runs a model that branches on a value": branches,
+    "Runs a model on the meta device": without_weights,
+    "Leaves batch statistics, the mode and the random state as they were": keeps_statistics,
+    "Leaves an attribute that `forward` changes as it was": keeps_attributes,
 }
 
 

@@ -1,5 +1,6 @@
 """How time and memory grow with depth, batch size and sequence length, and the speed of layout."""
 
+import contextlib
 import statistics
 import sys
 import time
@@ -9,7 +10,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from summarize import summary
+from summarize import ForwardError, summary
 
 FORMATS = "table tree graph edges markdown mermaid dot latex csv json".split()
 ROUNDS = 3
@@ -22,6 +23,23 @@ class Residual(nn.Module):
 
     def forward(self, x):
         return x + self.fc(x)
+
+
+class Endless(Residual):
+    def forward(self, x):
+        while True:
+            x = self.fc(x)
+
+
+class NeverConverges(Residual):
+    def forward(self, x):
+        while x.abs().sum() >= 0:
+            x = self.fc(x).tanh()
+
+
+def refusal(model):
+    with contextlib.suppress(ForwardError):
+        summary(model, (1, 8), verbose=False)
 
 
 def stack(blocks):
@@ -88,6 +106,9 @@ if __name__ == "__main__":
             seconds(lambda m=module, z=z: summary(m, z, verbose=False), 9) for z in sizes
         )
         print(f"{label}: time {long / short:.1f}×")
+
+    for kind in (Endless, NeverConverges):
+        print(f"{kind.__name__} is refused in {seconds(partial(refusal, kind()), 1):.1f} s")
 
     s = summary(stack(1_000), (1, 8), depth=2, fold=False, verbose=False)
     for format in ("table", "graph"):

@@ -17,6 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
+        # The oldest Python that we support, and the newest that torch 2.6 has wheels for.
         python: ["3.10", "3.13"]
     steps:
       - uses: actions/checkout@v4

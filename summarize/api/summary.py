@@ -59,7 +59,7 @@ def summary(
         input_kwargs: More keyword arguments for `forward`.
         dtypes: For `input_size`: one dtype, a list or a dict. Inferred when left out.
         axes: Example sizes for named axes. Ones that work are chosen when left out.
-        mode: "same" keeps each module's own train flag.
+        mode: "same" keeps each module's own train flag. Or "train" or "eval".
         tracer: "auto" builds a torch.fx graph, and goes on with hooks where none would be true.
             "fx" raises TraceError there, and "hooks" builds none.
         execute: Whether to run real kernels. None does so only when nothing else can answer.

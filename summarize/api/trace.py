@@ -34,7 +34,8 @@ def trace(
     `meta["tensor_meta"]` as ShapeProp leaves it, and the summary's name for it in `meta["step"]`.
 
     Raises:
-        TraceError: No graph is true of all such inputs, as when the path depends on a value.
+        TraceError: That of `torch.fx.proxy`. No graph is true of all such inputs, as when the path
+            depends on a value.
         ForwardError: The forward pass failed.
     """
     check_choice("mode", mode, get_args(Mode))

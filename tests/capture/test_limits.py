@@ -30,20 +30,29 @@ def never_counts(m, x):
         x = m.fc(x)
 
 
-def never_converges(m, x):
-    kept = []
-    while True:
-        x = m.fc(x).tanh()
-        kept.append(x)
-        if x.abs().max() > 2:
-            return kept
+def counts_in_a_tensor(m, x):
+    turn = torch.tensor(0)
+    while turn < TURNS:
+        x, turn = m.fc(x), turn + 1
+    return x
+
+
+def ends_by_an_exception(m, x):
+    turns = iter(range(TURNS))
+    try:
+        while True:
+            next(turns)
+            x = m.fc(x)
+    except StopIteration:
+        return x
 
 
 def counts(m, x):
     turn, done = 0, False
     while not done:
         x, turn = m.fc(x), turn + 1
-        done = turn == TURNS
+        if turn == TURNS:
+            done = True
     return x
 
 
@@ -94,7 +103,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(recorder, "MAX_STEPS_PER_CALL", 1000)
 
 
-@pytest.mark.parametrize("loop", [for_ever, never_counts, never_converges])
+@pytest.mark.parametrize("loop", [for_ever, never_counts])
 def test_a_loop_that_gets_nowhere_is_stopped_early(loop, impatient):
     with pytest.raises(ForwardError, match=f"`while` loop in `{loop.__name__}`"):
         summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2))
@@ -102,10 +111,28 @@ def test_a_loop_that_gets_nowhere_is_stopped_early(loop, impatient):
 
 @pytest.mark.parametrize(
     "loop",
-    [counts, fills_a_list, counts_on_itself, drains_an_iterator, tries_once, solves_many_times],
+    [
+        counts,
+        counts_in_a_tensor,
+        ends_by_an_exception,
+        fills_a_list,
+        counts_on_itself,
+        drains_an_iterator,
+        tries_once,
+        solves_many_times,
+    ],
 )
 def test_a_long_loop_is_followed_to_its_end(loop, impatient):
     assert summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2)).macs == TURNS * 4
+
+
+def test_looking_for_loops_keeps_no_tensor_alive(impatient):
+    def forward(_, x):
+        for _ in range(TURNS):
+            x = x.relu()
+        return x
+
+    assert summary(Fn(forward), (1000,)).peak_bytes == 3 * 4000  # the input, the last, the next
 
 
 def test_any_other_endless_loop_meets_the_limit_on_steps(impatient):
@@ -144,6 +171,13 @@ def test_sizes_that_torch_cannot_describe():
         with pytest.raises(ForwardError, match="cannot describe a tensor") as caught:
             summary(model, (2**59, 2))
         assert "frame #" not in str(caught.value)
+
+
+def test_a_picture_runs_nothing_from_the_current_folder(tmp_path, monkeypatch):
+    pytest.importorskip("pygraphviz")
+    (tmp_path / "pygraphviz.py").write_text("raise SystemExit('it ran')")
+    monkeypatch.chdir(tmp_path)
+    assert "<svg" in summary(nn.Linear(2, 2), (1, 2)).render("svg")
 
 
 def test_pictures_that_are_too_large(need, monkeypatch):

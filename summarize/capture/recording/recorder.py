@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from summarize.capture.recording.caches import cache_in
-from summarize.capture.recording.endless import STEPS_BETWEEN_LOOKS, LoopWatch
+from summarize.capture.recording.endless import STEPS_BETWEEN_LOOKS, refuse_endless_loop
 from summarize.capture.recording.values import ValueObserver
 from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step, Track
@@ -84,7 +84,6 @@ class Recorder:
         self.frame: Frame | None = None
         self.cache_bytes: int | None = None
         self.max_steps: float = MAX_STEPS_PER_CALL
-        self._loops = LoopWatch()
         self._steps_until_look = STEPS_BETWEEN_LOOKS
         self._aliases = aliases
 
@@ -218,7 +217,7 @@ class Recorder:
         self._steps_until_look -= 1
         if not self._steps_until_look and self.max_steps < math.inf:
             self._steps_until_look = STEPS_BETWEEN_LOOKS
-            self._loops.look()
+            refuse_endless_loop()
         if frame.steps > self.max_steps:
             raise TooLong(f"one call of `forward` took more than {MAX_STEPS_PER_CALL:,} steps")
 

@@ -17,7 +17,9 @@ from summarize.view import View
 _MAX_PIXELS, _MAX_RANKS_PASSED, _MAX_SECONDS = 32_767, 25_000, 15
 _SMALLER = "Lower depth, fold it or focus on a module, or save it as .html, which takes any size."
 _WITH_PYGRAPHVIZ = """
-import sys, pygraphviz
+import sys
+sys.path = list(filter(None, sys.path))  # without the current folder
+import pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
@@ -58,8 +60,8 @@ def of_volumes(
 
 
 def _check_size(inches: float, dpi: float) -> None:
-    if isinstance(dpi, bool) or not isinstance(dpi, (int, float)) or not 0 < dpi < 10_000:
-        raise ValueError(f"dpi must be a positive number such as 144, not {dpi!r}")
+    if isinstance(dpi, bool) or not isinstance(dpi, (int, float)) or not 1 <= dpi < 10_000:
+        raise ValueError(f"dpi must be a positive number such as 144, from 1 to 9,999, not {dpi!r}")
     if inches * dpi > _MAX_PIXELS:
         raise ValueError(
             f"the picture would be {inches * dpi:,.0f} pixels long, and can be at most "

@@ -15,6 +15,7 @@ _MOST_ELEMENTS = 2**25  # in one example; a larger number in an error is a produ
 
 
 def mended(name: str, shape: Shape, failure: Failure, declared: Declared) -> list[Shape]:
+    """Likeliest first. Only the numbers nearest to the one at fault are tried."""
     medium = medium_of(name)
     weights = [operand.shape for operand in failure.operands() if operand.is_weight]
     if failure.function == "linear" and weights:
@@ -27,11 +28,15 @@ def mended(name: str, shape: Shape, failure: Failure, declared: Declared) -> lis
     if medium == "image" and len(shape) > 3:
         sides = _other_sides(shape[-2:], patch_size(declared), failure)
         return [*shapes, *((*shape[:-2], *pair) for pair in sides)]
-    return [*shapes, *[(shape[0], shape[-1])] * (medium is None and len(shape) == 3)]
+    if medium is None and len(shape) == 3:  # it may be one vector, and no sequence
+        return [*shapes, (shape[0], shape[-1])]
+    return list(shapes)
 
 
 def _to_width(shape: Shape, given: int, wanted: int) -> Iterator[Shape]:
-    for axis in reversed(range(1, len(shape) if len(shape) <= 3 else 0)):
+    if len(shape) > 3:  # a picture's sides are no layer's width
+        return
+    for axis in reversed(range(1, len(shape))):
         if shape[axis] == given:
             yield *shape[:axis], wanted, *shape[axis + 1 :]
 
