@@ -2,7 +2,8 @@
 
     python -m benchmarks.peers
 
-Each tool is called with its defaults (torchview is told the device), in a process of its own. The right answers are arithmetic.
+Each tool is called with its defaults (torchview is told the device), in a process of its own.
+The right answers are arithmetic.
 """
 
 import json

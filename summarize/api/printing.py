@@ -25,6 +25,7 @@ def _below_the_result(done: list[dis.Instruction]) -> object:
     pushed = 0
     for step in reversed(done):
         pushed += dis.stack_effect(step.opcode, step.arg, jump=False)
+        pushed -= step.opname == "JUMP_FORWARD"  # only one side of `a if b else c` runs
         if pushed > 1 and step.opname != "PUSH_NULL":
             return step.argval
     return None

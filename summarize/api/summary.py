@@ -95,7 +95,7 @@ def summary(
             graph = _followed(model, inputs, setup) if inputs else _without_input(model, setup)
         except ForwardError as error:
             error.__traceback__ = None  # the frames below are ours
-            raise
+            raise error  # a bare `raise` would bring them back on Python 3.10
     result = Summary(replace(graph, notes=(*notes, *graph.notes)), options, format)
     if should_print(verbose, sys._getframe(1)):
         result.show()

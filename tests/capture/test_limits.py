@@ -26,7 +26,7 @@ def for_ever(m, x):
 
 def never_counts(m, x):
     turn = 0
-    while turn < TURNS:
+    while turn < 10:
         x = m.fc(x)
 
 
