@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from summarize.analysis.fixes import likely_fix, source_name
-from summarize.records import symptoms
 from summarize.records.failure import POSSIBLE_CAUSES, Failure
 from summarize.records.graph import Graph, Node
-from summarize.records.obstacles import TOO_LARGE
 from summarize.records.units import printable, shape_text, shapes_text
 
 _LAST_ROWS = 3
@@ -25,8 +23,7 @@ def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
     else:
         says_more = failure.function.replace("_", "") not in module.type.lower()
         step = f"{failure.function} in {place}" if says_more else place
-        is_too_large = symptoms.overflows_a_size(failure.error)
-        fix = f"{TOO_LARGE}." if is_too_large else likely_fix(failure, graph)
+        fix = likely_fix(failure, graph)
         lines = [f"{step} failed: {fix or said}"]
         if not (failure.certain or graph.executed or fix):
             lines.append(

@@ -12,6 +12,7 @@ from summarize.analysis.slips import not_a_tensor, wrong_arguments
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
 from summarize.records.graph import Graph, Node
+from summarize.records.obstacles import TOO_LARGE
 from summarize.records.units import shape_text
 
 _ELEMENTWISE = {"add", "sub", "mul", "div", "where", "maximum", "minimum", "masked_fill", "pow"}
@@ -19,6 +20,8 @@ _ELEMENTWISE |= {"mse_loss", "l1_loss", "and", "or", "eq", "lerp"}
 
 
 def likely_fix(failure: Failure, graph: Graph) -> str | None:
+    if symptoms.overflows_a_size(failure.error):
+        return f"{TOO_LARGE}."
     name = failure.function
     checks: list[Callable[[Failure, Graph], str | None]] = [wrong_arguments, not_a_tensor]
     if failure.operands():

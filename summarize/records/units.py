@@ -70,9 +70,9 @@ def printable(words: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in words)
 
 
-def listing(names: Iterable[str], most: int = 4) -> str:
+def listing(names: Iterable[str], most: int = 4, *, quote: str = "`") -> str:
     """The first few distinct names, and how many more there are."""
-    distinct = [f"`{name}`" if name else "the model" for name in dict.fromkeys(names)]
+    distinct = [f"{quote}{name}{quote}" if name else "the model" for name in dict.fromkeys(names)]
     more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
     return ", ".join(distinct[:most]) + more
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from summarize.records.graph import Alarm, Graph, Nonfinite
+from summarize.records.units import listing
 from summarize.render.cells import number_text
 
-_MOST_NAMED = 4
 _WORDS = {
     "spoilt": "NaN or infinity was already in {weights}.",
     "overwritten": "{nodes} wrote the first NaN or infinity, into {weights}.",
@@ -42,15 +42,15 @@ def sentences(graph: Graph) -> Iterator[Sentence]:
     for name, reason in graph.no_gradient:
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
-        yield Sentence(f"No gradient for {_some(names)}: {reason}.", names[0])
+        yield Sentence(f"No gradient for {listing(names, quote='')}: {reason}.", names[0])
 
 
 def _sentence(alarm: Alarm) -> Sentence:
     places = (*alarm.nodes, *alarm.weights) or ("",)
     factor = float(f"{alarm.factor or 0:.2g}")
     text = _WORDS[alarm.kind].format(
-        nodes=_some(alarm.nodes),
-        weights=_some(alarm.weights) or "its weights",
+        nodes=listing(alarm.nodes, quote=""),
+        weights=listing(alarm.weights, quote="") or "its weights",
         first=places[0],
         last=places[-1],
         factor=f"{factor:,.0f}" if factor < 1e7 else number_text(factor),
@@ -69,8 +69,3 @@ def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> Sent
     end = f", at {node.location}" if node.location else "."
     lead = "With a GradScaler, which expects this now and then, the" if found.is_scaled else "The"
     return Sentence(f"{lead} first {what} {node.name}{end}", node.name)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

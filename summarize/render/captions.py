@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from operator import attrgetter
 
 from summarize.records.formulas import Span, piece_text, where
 from summarize.records.graph import Graph
@@ -54,8 +52,8 @@ def totals(view: View) -> list[tuple[str, str]]:
     """The figures of the whole model, each with its label."""
     graph = view.graph
     weights = graph.distinct_weights()
-    params = _total(weights, "count")
-    trainable = _total(filter(attrgetter("trainable"), weights), "count")
+    params = sum(weight.count for weight in weights)
+    trainable = sum(weight.count for weight in weights if weight.trainable)
     if not params or graph.is_only_weights:
         state = ""
     elif trainable in (0, params):
@@ -64,14 +62,14 @@ def totals(view: View) -> list[tuple[str, str]]:
         which = "frozen unless marked:" if view.usually_frozen else "of which"
         state = f", {which} {trainable:,} trainable ({share_text(trainable, params)})"
     lines = [("Parameters", f"{params:,}{state}"), *_active(graph)]
-    memory = [f"weights {bytes_text(_total(weights, 'bytes'))}"]
-    if buffers := _total(graph.modules, "buffer_bytes"):
+    memory = [f"weights {bytes_text(sum(weight.bytes for weight in weights))}"]
+    if buffers := sum(module.buffer_bytes for module in graph.modules):
         memory.append(f"buffers {bytes_text(buffers)}")
     about = "≈" if graph.guessed else ""
-    activations = bytes_text(_total(graph.nodes, "activation_bytes"))
+    activations = bytes_text(sum(node.activation_bytes for node in graph.nodes))
     if graph.measured:
-        macs = _total(graph.nodes, "macs")
-        bound = "≥" if any(map(attrgetter("uncounted"), graph.nodes)) else about
+        macs = sum(node.macs for node in graph.nodes)
+        bound = "≥" if any(node.uncounted for node in graph.nodes) else about
         lines.append(
             ("Compute", f"{bound}{macs:,} MACs ({bound}{count_text(2 * macs, ' ')} FLOPs)")
         )
@@ -86,10 +84,6 @@ def totals(view: View) -> list[tuple[str, str]]:
         peak = about + bytes_text(graph.peak_bytes)
         lines.append(("Peak", f"{peak}, the most alive at once at inference, with the weights"))
     return [*lines, *_formulas(graph)]
-
-
-def _total(records: Iterable[object], field: str) -> int:
-    return sum(map(attrgetter(field), records))
 
 
 def _active(graph: Graph) -> list[tuple[str, str]]:

@@ -58,7 +58,7 @@ def tensor_info(layout: Layout) -> TensorInfo:
 def is_builtin_layer(module: nn.Module) -> bool:
     """Whether we know beforehand that the module calls no other."""
     kind: type = type(module)
-    return _is_builtin_layer(kind, bool(vars(module)[torch_private.CHILDREN]))
+    return _is_builtin_layer(kind, bool(torch_private.children_of(module)))
 
 
 @lru_cache(maxsize=1024)

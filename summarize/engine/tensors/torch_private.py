@@ -251,7 +251,7 @@ def dispatches_straight_to(mode: object) -> bool:
     """Whether no autograd, autocast, tracer, transform or other mode would see a call first."""
     if _C.is_grad_enabled() or _C._is_any_autocast_enabled():
         return False
-    if _C._is_tracing() or _C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if _C._is_tracing() or transforms_are_active():
         return False
     depth = _C._len_torch_dispatch_stack()
     return depth > 0 and _C._get_dispatch_stack_at(depth - 1) is mode

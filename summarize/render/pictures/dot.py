@@ -72,13 +72,20 @@ def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Titl
     return "\n".join([*lines, "}"])
 
 
+def longest_paths(view: View) -> dict[int, int]:
+    """For each box that a wire leads to, the most wires on one path to it."""
+    lengths: dict[int, int] = {}
+    for target, source in sorted((target, source) for source, target in view.wires):
+        lengths[target] = max(lengths.get(target, 0), lengths.get(source, 0) + 1)
+    return lengths
+
+
 def _chain_edges(view: View) -> set[Edge]:
     """The edges to keep straight: into each box, the one from the end of the longest path."""
-    before: dict[int, int] = {}
+    before = longest_paths(view)
     best_source: dict[int, int] = {}
     for target, sources in sorted(adjacency((t, s) for s, t in view.wires).items()):
         best_source[target] = max(sources, key=lambda source: (before.get(source, 0), -source))
-        before[target] = before.get(best_source[target], 0) + 1
     # Of the boxes that chose one source, that with the longest way to go stays below it.
     after: dict[int, tuple[int, int]] = {}
     for target, source in reversed(best_source.items()):

@@ -71,9 +71,7 @@ def _check_size(inches: float, dpi: float) -> None:
 
 def _refuse_long_wires(view: View) -> None:
     """Graphviz puts a node wherever a wire passes a rank, and slows down with their square."""
-    ranks: dict[int, int] = {}
-    for target, source in sorted((target, source) for source, target in view.wires):
-        ranks[target] = max(ranks.get(target, 0), ranks.get(source, 0) + 1)
+    ranks = dot.longest_paths(view)
     passed = sum(ranks[target] - ranks.get(source, 0) for source, target in view.wires)
     if passed > _MAX_RANKS_PASSED:
         raise ValueError(
