@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 from itertools import repeat, takewhile
+from operator import attrgetter
 from typing import Any
 
 from summarize.records.totals import joint_norm
@@ -16,6 +17,9 @@ from summarize.view.marks import DEAD, IN_PARALLEL, WEIGHT_ALARMS
 _LONGEST_PATTERN = 16
 _MANY_BOUNDARIES = 8  # fewer inputs or outputs than this keep a row each
 _NUMBER = re.compile(r"\d+")
+_FIGURES = attrgetter("kind", "type", "params", "macs", "activation_bytes")
+_STATE = attrgetter("trainable", "training", "marks", "alarm")
+_STORED, _SHAPED = attrgetter("shape", "dtype", "trainable"), attrgetter("shape", "dtype", "axes")
 
 
 class Folder:
@@ -24,36 +28,48 @@ class Folder:
     def __init__(self, flow: Flow, likeness: Likeness | None) -> None:
         self._flow, self._likeness = flow, likeness
         self._signatures: dict[Any, int] = {}
+        self._keys: dict[Item, int] = {}
+        self._unfolded: dict[Item, list[Item]] = {}  # the children that each had
 
-    def fold(self, item: Item) -> int:
-        """Fold below the item, and return a number that its exact likes share."""
-        inner = [self.fold(child) for child in item.children]
-        if len(inner) > 1:
-            item.children = self._fold_siblings(item.children, inner)
+    def fold(self, item: Item) -> None:
+        """Fold below the item."""
+        children = item.children
+        for child in children:
+            if child.children:
+                self.fold(child)
+        if len(set(map(_FIGURES, children))) < len(children):  # or else no two are alike
+            self._unfolded[item] = children
+            keys = list(map(self._key, children))
+            item.children = self._fold_siblings(children, keys)
+
+    def _key(self, item: Item) -> int:
+        """A number that the item's exact likes share. It is taken before the item joins a fold."""
+        if item in self._keys:
+            return self._keys[item]
+        inner = tuple(map(self._key, self._unfolded.get(item, item.children)))
         # q, k and v are alike but no repeat. Whole blocks are, whatever they are called.
-        name = "" if item.children else _stem(item.label)
-        settings = None if _passes_through(item) else item.settings
+        name = "" if inner else _stem(item.label)
         signature = (
-            (item.kind, name, item.type, settings, item.node and item.node.settings),
-            (item.params, item.trainable, item.macs, item.activation_bytes, item.training),
-            (
-                item.marks,
-                item.alarm,
-                *[(weight.shape, weight.dtype, weight.trainable) for weight in item.weights],
-            ),
-            tuple([(t.shape, t.dtype, t.axes) for t in (*item.inputs, *item.outputs)])
-            if item.node
-            else (),
-            tuple(inner),
+            _FIGURES(item),
+            _STATE(item),
+            (name, None if _passes_through(item) else item.settings),
+            tuple(map(_STORED, item.weights)),
+            item.node and (item.node.settings, *map(_SHAPED, (*item.inputs, *item.outputs))),
+            inner,
             tuple([child.repeat for child in item.children]) if self._likeness else (),
             self._flow.wiring(item.start, item.stop) if inner else (),
             id(item) if item.alarm and item.alarm not in (DEAD, *WEIGHT_ALARMS) else 0,
         )
-        return self._signatures.setdefault(signature, len(self._signatures))
+        key = self._keys[item] = self._signatures.setdefault(signature, len(self._signatures))
+        return key
 
     def _fold_siblings(self, items: list[Item], keys: list[int]) -> list[Item]:
         folded, at = [], 0
         while at < len(items):
+            if keys[at] not in keys[at + 1 : at + 1 + _LONGEST_PATTERN]:
+                folded.append(items[at])
+                at += 1
+                continue
             period, times = 1, self._repeats(items, keys, at, 1)
             for longer in range(2, min(_LONGEST_PATTERN, (len(items) - at) // 3) + 1):
                 if keys[at] == keys[at + longer] and longer > period * times:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from summarize.process.progress import pulse
-from summarize.records.graph import Graph, Module, Node, Weight, is_within
+from summarize.records.graph import Graph, Module, Node, Weight
 from summarize.view.flow import Flow
 from summarize.view.item import Item
 from summarize.view.marks import (
@@ -22,9 +23,9 @@ class Outline:
     """Builds the items of one graph."""
 
     def __init__(self, graph: Graph, flow: Flow) -> None:
-        self._graph, self._flow = graph, flow
+        self._graph, self._flow, self._measured = graph, flow, graph.measured
         self._modules = {module.path: module for module in graph.modules}
-        self._times_called = Counter(call.module for call in graph.calls)
+        self._times_called = Counter([call.module for call in graph.calls])
         self._active = {""} if graph.calls else set()
         for path in self._times_called:
             while path not in self._active:
@@ -52,48 +53,62 @@ class Outline:
     def _call(self, index: int, caller: str) -> Item:
         graph, shown_before = self._graph, self._flow.shown_before
         call = graph.calls[index]
-        module = self._modules[call.module]
+        path = call.module
+        module = self._modules[path]
         item = self._item_for(module, caller)
         item.start, item.stop = shown_before[call.start], shown_before[call.stop]
-        item.inputs, item.outputs = call.inputs, call.outputs
-        if (times := self._times_called[call.module]) > 1 and graph.measured:
-            item.marks += (Mark(Oddity.CALLS, times),)
-        is_first = call.module not in self._visited
-        self._visited.add(call.module)
+        if self._times_called[path] > 1 and self._measured:
+            item.marks += (Mark(Oddity.CALLS, self._times_called[path]),)
+        is_first = path not in self._visited
+        self._visited.add(path)
         only = graph.nodes[call.start] if call.stop == call.start + 1 else None
         if only and only.kind == "layer" and only.call == index:
             item.kind = "layer"
             self._take_node(item, only)
-            if is_first and graph.measured:
-                self._count(item, list(self._held_by(module).values()))
-                for idle in filter(self._is_dead_weight, self._submodules.get(module.path, ())):
-                    item.marks += (Mark(Oddity.PART_NEVER_RAN, _relative(idle.path, module.path)),)
-            elif is_first:
-                self._count(item, list(module.weights))
-                item.add_children(self._idle_children(module, module.path))
-            return item
+            if is_first:
+                self._count_layer(item, module)
+        else:
+            item.inputs, item.outputs = call.inputs, call.outputs
+            self._add_steps(item, index, module, is_first=is_first)
+        return item
+
+    def _count_layer(self, item: Item, module: Module) -> None:
+        if module.path in self._submodules and self._measured:
+            self._count(item, self._held_by(module).values())
+            for idle in filter(self._is_dead_weight, self._submodules[module.path]):
+                item.marks += (Mark(Oddity.PART_NEVER_RAN, _relative(idle.path, module.path)),)
+            return
+        if module.weights:
+            self._count(item, module.weights)
+        if module.path in self._submodules:
+            item.add_children(self._idle_children(module, module.path))
+
+    def _add_steps(self, item: Item, index: int, module: Module, *, is_first: bool) -> None:
+        """Give a call its inner calls and its ops, and then what the module has besides."""
         pulse()
-        children, hidden, position = [], [], call.start
+        nodes, calls, shown_before = self._graph.nodes, self._graph.calls, self._flow.shown_before
+        children, hidden_bytes, position = [], 0, calls[index].start
         for inner in [*self._inner_calls.get(index, ()), None]:
-            for at in range(position, call.stop if inner is None else graph.calls[inner].start):
-                if shown_before[at + 1] > shown_before[at]:
-                    children.append(self._step(shown_before[at], module))
-                elif graph.nodes[at].activation_bytes:
-                    hidden.append(graph.nodes[at])
+            stop = calls[index].stop if inner is None else calls[inner].start
+            while position < stop:
+                if shown_before[position + 1] > shown_before[position]:
+                    children.append(self._step(shown_before[position], module))
+                else:
+                    hidden_bytes += nodes[position].activation_bytes
+                position += 1
             if inner is not None:
-                children.append(self._call(inner, call.module))
-                position = graph.calls[inner].stop
+                children.append(self._call(inner, module.path))
+                position = calls[inner].stop
         extras = self._leftovers(module, module.path) if is_first else []
-        if hidden:
+        if hidden_bytes:
             extras.append(Item("rest", "copies, casts, masks", "", module.path))
-            extras[-1].activation_bytes = sum(node.activation_bytes for node in hidden)
-        outputs = [child for child in children if child.kind == "output"]
-        item.add_children(
-            [child for child in children if child.kind != "output"] + extras + outputs
-        )
+            extras[-1].activation_bytes = hidden_bytes
+        children += extras
+        if not index:
+            children.sort(key=lambda child: child.kind == "output")
+        item.add_children(children)
         if item.holds_alarm and index:
             _take_common_alarm(item)
-        return item
 
     def _item_for(self, module: Module, caller: str) -> Item:
         item = Item("module", _relative(module.path, caller), module.type, module.path)
@@ -151,13 +166,14 @@ class Outline:
             module.path not in self._active and bool(weights) and not any(w.used for w in weights)
         )
 
-    def _count(self, item: Item, weights: list[Weight]) -> None:
+    def _count(self, item: Item, weights: Iterable[Weight]) -> None:
         for weight in weights:
-            first = self._counted_at.get(weight.identity)
+            identity = weight.identity
+            first = self._counted_at.get(identity)
             if first is None:
-                self._counted_at[weight.identity] = weight.name
-                item.add_weights([weight])
-                item.alarm = item.alarm or self._weight_alarms.get(weight.identity)
+                self._counted_at[identity] = weight.name
+                item.add_weight(weight)
+                item.alarm = item.alarm or self._weight_alarms.get(identity)
             elif first != weight.name:
                 mark = Mark(Oddity.SHARED, first.rpartition(".")[0] or first)
                 item.marks += (mark,) * (mark not in item.marks)
@@ -228,6 +244,4 @@ def _is_empty_container(module: Module, submodules: object) -> bool:
 
 
 def _relative(path: str, caller: str) -> str:
-    return (
-        path[len(caller) + 1 :] if caller and path != caller and is_within(path, caller) else path
-    )
+    return path.removeprefix(f"{caller}.") if caller else path
