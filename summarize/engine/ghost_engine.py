@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,13 +26,23 @@ from summarize.records.obstacles import NeedsRealRun, Obstacle
 _MAX_INDEX_BYTES = 16 << 20
 
 
-class Plan(NamedTuple):
+class Plan:
     """What an operator returns for certain layouts, and which of that is new memory."""
 
-    result: Any
-    fresh: tuple[Layout, ...]
-    sizes: tuple[int, ...]
-    macs: int | None
+    __slots__ = ("fresh", "macs", "result", "sizes")
+
+    def __init__(self, op: Op, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        self.result = result
+        self.macs: int | None = 0
+        fresh: list[Layout] = []
+        if not op.is_view:
+            fresh = [result] if type(result) is Layout else flatten(result, Layout)
+            self.macs = count_macs(op, args, kwargs, fresh)
+        if op.writes:
+            returned = [result] if len(op.returns) == 1 else result or ()
+            fresh = flatten([new for new, at in zip(returned, op.returns) if at is None], Layout)
+        self.fresh: tuple[Layout, ...] = tuple(fresh)
+        self.sizes = tuple(map(Layout.storage_bytes, fresh))
 
 
 class GhostEngine(GhostSupply):
@@ -93,32 +103,31 @@ class GhostEngine(GhostSupply):
         return self.perform(whole[0], whole[1], {}, self.step)
 
     def apply(self, call: OpCall) -> tuple[Any, int | None]:
-        if not self._loans.any:
-            return self._apply(call)
-        self._take_numpys_writes(call.tracks, call.step)
-        result = self._apply(call)
-        for tensor in call.written():
-            self._loans.push(self.track(tensor))
-        return result
-
-    def _apply(self, call: OpCall) -> tuple[Any, int | None]:
         op, args, kwargs, tracks = call.op, call.frozen_args, call.frozen_kwargs, call.tracks
-        if kwargs and kwargs.get("device") is not None:
-            kwargs["device"] = self.place(kwargs["device"])
-        contents = [track.storage.content for track in tracks]
-        if None in contents:
-            raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
+        if self._loans.any:
+            self._take_numpys_writes(tracks, call.step)
+        contents, depends = [], 0
+        for track in tracks:
+            content = track.storage.content
+            if content is None:
+                raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
+            contents.append(content)
+            depends |= content.depends
         # 1, 1.0 and True are equal as keys, but promote differently.
-        key = (op, args, tuple(map(type, args)), *kwargs.items())
+        key: Any = (op, args, *map(type, args))
+        if kwargs:
+            if kwargs.get("device") is not None:
+                kwargs["device"] = self.place(kwargs["device"])
+            key = (key, *kwargs.items())
         try:
             plan = self._plans.get(key)
         except (TypeError, NotImplementedError):
             raise NeedsRealRun(f"`{op.name}` takes an object that we cannot look into") from None
         if plan is None:
             try:
-                plan = self._plans[key] = _plan(op, args, kwargs, infer(op, args, kwargs))
+                plan = self._plans[key] = Plan(op, args, kwargs, infer(op, args, kwargs))
             except NeedsValues:
-                return self._apply_to_values(call)
+                return self._apply_to_values(call, contents, depends)
             except Exception as error:
                 self.refusal = None if isinstance(error, Obstacle) else error
                 raise
@@ -126,7 +135,7 @@ class GhostEngine(GhostSupply):
             return self._views(op, plan.result, call.args[0], tracks[0].storage, call.step), 0
         if op.name in LOOKUPS:
             self._check_lookup(call)
-        return self._results(call, plan, contents), plan.macs
+        return self._results(call, plan, contents, depends), plan.macs
 
     def _check_lookup(self, call: OpCall) -> None:
         """Looks only at indices that are cheap to know: few, and owing nothing to weights."""
@@ -160,32 +169,25 @@ class GhostEngine(GhostSupply):
             return make_ghost(Track(result, storage, step), self.evaluator)
         return [make_ghost(Track(layout, storage, step), self.evaluator) for layout in result]
 
-    def _results(self, call: OpCall, plan: Plan, contents: list[Any]) -> Any:
-        op, step, depends = call.op, call.step, 0
+    def _results(self, call: OpCall, plan: Plan, contents: list[Any], depends: int) -> Any:
+        op, step = call.op, call.step
         if op.reads_only_shape:
-            contents = [None] * len(contents)
-        else:
-            for content in contents:
-                depends |= content.depends
+            contents, depends = [None] * len(contents), 0
         recipe = Recipe(op, call.frozen_args, call.frozen_kwargs, contents, plan.fresh, plan.macs)
         if type(plan.result) is Layout and not op.writes:
             storage = Storage(self.ledger, plan.sizes[0], Content(depends, recipe))
             return make_ghost(Track(plan.result, storage, step), self.evaluator)
+        if op.changes_only_values:  # as `relu_` and `add_` do
+            self._write(call.tracks[0], Content(depends, recipe), step)
+            return call.args[0]
         ghosts = []
         for index, layout in enumerate(plan.fresh):
             storage = Storage(self.ledger, plan.sizes[index], Content(depends, recipe, index))
             ghosts.append(make_ghost(Track(layout, storage, step), self.evaluator))
-        if not op.writes:
-            made = iter(ghosts)
-            return map_layouts(plan.result, lambda _: next(made))
-        if op.changes_only_values:  # as `relu_` and `add_` do
-            target = call.args[0]
-            track = self.track(target)
-            track.storage.content = Content(depends, recipe)
-            track.record_write(step)
-            return target
-        results = [plan.result] if len(op.returns) == 1 else list(plan.result or ())
         made = iter(ghosts)
+        if not op.writes:
+            return map_layouts(plan.result, lambda _: next(made))
+        results = [plan.result] if len(op.returns) == 1 else list(plan.result or ())
         for index, position in enumerate(op.returns):
             if position is None:
                 results[index] = map_layouts(results[index], lambda _: next(made))
@@ -194,13 +196,17 @@ class GhostEngine(GhostSupply):
                 self._reshape(op, target, results[index])
                 results[index] = target
         for index, tensor in enumerate(call.written(), len(ghosts)):
-            track = self.track(tensor)
             if "inplace_view" in op.tags:
-                track.claim(step)
+                self.track(tensor).claim(step)
             else:
-                track.storage.content = Content(depends, recipe, index)
-                track.record_write(step)
+                self._write(self.track(tensor), Content(depends, recipe, index), step)
         return (results[0] if len(results) == 1 else tuple(results)) if results else None
+
+    def _write(self, track: Track, content: Content, step: Step) -> None:
+        track.storage.content = content
+        track.record_write(step)
+        if self._loans.any:
+            self._loans.push(track)
 
     def _reshape(self, op: Op, tensor: Any, layout: Any) -> None:
         """Follow an in-place change of shape, as by `unsqueeze_` or into an empty `out=`."""
@@ -216,7 +222,9 @@ class GhostEngine(GhostSupply):
         track.layout = layout
         torch_private.take_layout(tensor, make_ghost(track, self.evaluator))
 
-    def _apply_to_values(self, call: OpCall) -> tuple[Any, int | None]:
+    def _apply_to_values(
+        self, call: OpCall, contents: list[Any], depends: int
+    ) -> tuple[Any, int | None]:
         """Follow an operator whose results have no known shape until it has run."""
         op, tracks = call.op, call.tracks
         ruleless = not op.depends_on_values and op.name not in SIZED_BY_INTEGERS
@@ -225,7 +233,6 @@ class GhostEngine(GhostSupply):
         self.note_value_read(call.size_deciders())
         if ruleless:
             self.evaluator.ruleless.append(op.name)
-        contents: list[Any] = [track.storage.content for track in tracks]
         remaining = iter(contents)
         sizes_only = op.name in SIZED_BY_INTEGERS
 
@@ -242,8 +249,8 @@ class GhostEngine(GhostSupply):
             result = self.evaluator.random.run(op, args, kwargs)
             tensors = flatten(result)
             layouts = layouts_of_result(op, result)
-        plan = _plan(op, call.frozen_args, call.frozen_kwargs, layouts)
-        ghosts = self._results(call, plan, contents)
+        plan = Plan(op, call.frozen_args, call.frozen_kwargs, layouts)
+        ghosts = self._results(call, plan, contents, depends)
         for ghost, tensor in zip(flatten(ghosts), tensors):
             if not (sizes_only and tensor.is_floating_point()):
                 content = ghost.track.storage.content
@@ -251,18 +258,6 @@ class GhostEngine(GhostSupply):
                 if sizes_only:  # lengths and positions owe nothing to the floats beside them
                     content.depends &= _depends_of_integers(tracks)
         return ghosts, plan.macs
-
-
-def _plan(op: Op, args: Any, kwargs: Any, result: Any) -> Plan:
-    if op.is_view:
-        return Plan(result, (), (), 0)
-    outputs = flatten(result, Layout)
-    fresh = outputs
-    if op.writes:
-        returned = [result] if len(op.returns) == 1 else result or ()
-        fresh = flatten([new for new, at in zip(returned, op.returns) if at is None], Layout)
-    sizes = tuple([layout.storage_bytes() for layout in fresh])
-    return Plan(result, tuple(fresh), sizes, count_macs(op, args, kwargs, outputs))
 
 
 def _depends_of_integers(tracks: list[Track]) -> int:

@@ -40,7 +40,7 @@ class GhostSupply(Engine):
         self.on_cpu = on_cpu
         self._outside_gradients: dict[Tensor, Tensor | None] = {}
         self._layouts: dict[Any, tuple[Layout, int]] = {}
-        self._borrowed: dict[int, tuple[weakref.ref[Storage], UntypedStorage]] = {}
+        self._borrowed: dict[UntypedStorage, weakref.ref[Storage]] = {}
 
     def close(self) -> None:
         super().close()
@@ -70,18 +70,17 @@ class GhostSupply(Engine):
     def stand_in_for(self, tensor: Tensor) -> Tensor:
         if not is_ordinary(tensor):
             return tensor  # no operator accepts it here, so none can change it
-        layout, nbytes = self._placed(
-            tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.storage_offset()
-        )
+        facts = tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.storage_offset()
+        layout, nbytes = self._layouts.get(facts) or self._placed(facts)
         memory = tensor.untyped_storage()
         # A batch that was sliced from a data set is not charged for all of it.
-        known = self._borrowed.get(id(memory))
-        if known and (storage := known[0]()):
+        known = self._borrowed.get(memory)
+        if known and (storage := known()):
             storage.grow(min(nbytes, memory.nbytes() - storage.nbytes))
         else:
             content = _content_of(tensor, memory)
             storage = Storage(self.ledger, min(nbytes, memory.nbytes()), content)
-            self._borrowed[id(memory)] = weakref.ref(storage), memory
+            self._borrowed[memory] = storage.entry
         ghost = make_ghost(Track(layout, storage), self.evaluator, tensor.requires_grad)
         if type(tensor) not in (nn.Parameter, Tensor):
             ghost.__class__ = ghost_class(type(tensor))
@@ -89,13 +88,11 @@ class GhostSupply(Engine):
             self.make_weight(ghost)
         return ghost
 
-    def _placed(self, *facts: Any) -> tuple[Layout, int]:
+    def _placed(self, facts: Any) -> tuple[Layout, int]:
         """A layout and its bytes. Weights that are alike share one, which is quick to compare."""
-        known = self._layouts.get(facts)
-        if known is None:
-            shape, stride, dtype, device, offset = facts
-            layout = Layout(tuple(shape), stride, dtype, self.place(device), offset)
-            known = self._layouts[facts] = layout, layout.numel() * dtype.itemsize
+        shape, stride, dtype, device, offset = facts
+        layout = Layout(tuple(shape), stride, dtype, self.place(device), offset)
+        known = self._layouts[facts] = layout, layout.numel() * dtype.itemsize
         return known
 
     def make_weight(self, ghost: Ghost) -> None:
@@ -159,7 +156,7 @@ class GhostSupply(Engine):
 
 def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:
     if not tensor.is_meta:
-        return Content(0, data=memory)
+        return Content(0, None, 0, memory)
     return Content(
         MISSING, filler=Layout((memory.nbytes() // tensor.element_size(),), (1,), tensor.dtype, CPU)
     )

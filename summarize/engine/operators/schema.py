@@ -86,7 +86,8 @@ def describe(func: torch_private.Operator) -> Op:
         needs_no_data=reads_only_shape or name == "lift_fresh",
         changes_only_values="pointwise" in tags and tuple(written) == returns == (0,),
         computes=not (is_view or name in _COPIES or "inplace_view" in tags),
-        is_random="nondeterministic_seeded" in tags,
+        # The CPU's attention has the tag for a dropout that it refuses.
+        is_random="nondeterministic_seeded" in tags and not name.endswith("attention_for_cpu"),
         # `index` has the tag for the sake of boolean masks alone.
         depends_on_values=name != "index"
         and not tags.isdisjoint(("data_dependent_output", "dynamic_output_shape")),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
 import torch
@@ -39,9 +40,8 @@ class Layout(NamedTuple):
 
     def span(self) -> int:
         """The number of elements from the first one to the last."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum([(size - 1) * step for size, step in zip(self.shape, self.stride)])
+        shape, stride = self[:2]
+        return 0 if 0 in shape else 1 + sum(map(mul, shape, stride)) - sum(stride)
 
     def storage_bytes(self) -> int:
         return (self.offset + self.span()) * self.dtype.itemsize

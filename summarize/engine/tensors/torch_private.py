@@ -101,10 +101,9 @@ def top_function_mode_lifted() -> Iterator[None]:
 
 
 def append_node(graph: fx.Graph, kind: str, target: Any, args: Any, kwargs: Any) -> fx.Node:
-    """`create_node`, without its slow searches for a free name and for symbolic sizes."""
+    """`create_node`, without its searches for a name and for symbolic sizes, or its index."""
     node = fx.Node(graph, f"step_{graph._len}", kind, target, args, kwargs)
     graph._insert(node)
-    graph._find_nodes_lookup_table.insert(node)
     graph._len += 1
     return node
 
