@@ -16,7 +16,7 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torch.jit import ScriptModule
@@ -46,6 +46,7 @@ from summarize.engine.tensors.containers import attributes_of, is_record, slots_
 from summarize.engine.tensors.layout import layout_of
 from summarize.process.progress import pulse
 
+T = TypeVar("T")
 _TABLES = frozenset({OrderedDict, dict})
 _OTHER_TABLES = (
     *torch_private.HOOK_TABLES,
@@ -81,10 +82,10 @@ class Twin:
         known = self._copies.get(id(value))
         if known is not None:
             return known
-        if issubclass(kind, Tensor):
-            return self._tensor(value)
         if issubclass(kind, nn.Module):
             return self._module(value)
+        if issubclass(kind, Tensor):
+            return self._tensor(value)
         if kind is types.FunctionType and torch_private.uncompiled(value) is not value:
             return self.of(torch_private.uncompiled(value), depth)
         twin = value
@@ -94,7 +95,7 @@ class Twin:
             self.guard.watch(value)
         return self.keep(value, twin)
 
-    def keep(self, original: Any, twin: Any) -> Any:
+    def keep(self, original: Any, twin: T) -> T:
         self._copies[id(original)] = twin
         self.originals[id(twin)] = original
         return twin
@@ -135,24 +136,24 @@ class Twin:
     def _known(self, value: Any) -> Any:
         return self._copies.get(id(value), value)
 
-    def _tensor(self, tensor: Any) -> Tensor:
+    def _tensor(self, tensor: Tensor) -> Tensor:
         kind: Any = type(tensor)
+        attributes = vars(tensor)
         twin: Tensor | None = None
-        if kind not in (nn.Parameter, Tensor) or vars(tensor):
+        if attributes or (kind is not nn.Parameter and kind is not Tensor):
             if is_lazy(tensor):
                 twin = kind(tensor.requires_grad, tensor.device, tensor.dtype)
             else:
                 twin = self.unpacker.tensor(tensor)
-        if twin is not None:
-            self.keep(tensor, twin)
+            if twin is not None:
+                return self.keep(tensor, twin)
+        if tensor.is_meta:
+            self.has_meta_tensors = True
+        twin = self.keep(tensor, self._engine.stand_in_for(tensor))
+        if twin is tensor:
             return twin
-        self.has_meta_tensors |= tensor.is_meta
-        twin = self._engine.stand_in_for(tensor)
-        self.keep(tensor, twin)
-        if id(twin) == id(tensor):
-            return twin
-        for name, value in vars(tensor).items():
-            vars(twin).setdefault(name, self.of(value))
+        for name in attributes:
+            vars(twin).setdefault(name, self.of(attributes[name]))
         if kind is not nn.Parameter:
             self._replaceable.append(tensor)
         if tensor.is_leaf and tensor.grad is not None and tensor.device == twin.device:
@@ -168,25 +169,21 @@ class Twin:
         self.modules.append(self.keep(module, twin))
         if scripted:
             return twin
-        source, state = self.unpacker.state_of(module), vars(twin)
-        tables = self._tables(source)
-        names = [
-            name
-            for name in filterfalse(tables.__contains__, source)
-            if (held := type(source[name])) not in ATOMS
-            and not (held is tuple and ATOMS.issuperset(map(type, source[name])))
-            and name != torch_private.COMPILED_CALL
-        ]
-        # Before `state` refers to them too, which would make none of them private.
-        copies = self._each(map(source.get, names), OBJECTS_DEEP) if names else ()
-        state.update(source)
-        state.update(tables)
-        state.update(zip(names, copies))
-        state.pop(torch_private.COMPILED_CALL, None)
+        source = self.unpacker.state_of(module)
         self._tables_met.append(vars(module))
-        if slots_of(kind):
+        copies = self._tables(source)
+        names = []
+        for name in filterfalse(copies.__contains__, source):
+            held = type(source[name])
+            if held not in ATOMS and not (
+                held is tuple and ATOMS.issuperset(map(type, source[name]))
+            ):
+                names.append(name)
+        if names:  # before the twin refers to them too, which would make none of them private
+            copies.update(zip(names, self._each(map(source.get, names), OBJECTS_DEEP)))
+        object.__setattr__(twin, "__dict__", source | copies)
+        if _is_unusual(kind):
             self._copy_slots(module, twin, OBJECTS_DEEP)
-        if _needs_disarming(kind):
             self._disarm(twin)
         self.unpacker.complete(module, twin)
         return twin
@@ -197,6 +194,8 @@ class Twin:
         for name in torch_private.HOOK_TABLES:
             tables[name] = OrderedDict()
         tables[torch_private.UNSAVED_BUFFERS] = set()
+        if torch_private.COMPILED_CALL in source:
+            tables[torch_private.COMPILED_CALL] = None
         if source[torch_private.CHILDREN]:
             pulse()
         for name in torch_private.MEMBER_TABLES:
@@ -205,7 +204,9 @@ class Twin:
                 self._tables_met.append(members)
                 table = tables[name] = members.copy()
                 if members:
-                    self.keep(members, table).update(zip(members, map(self.of, members.values())))
+                    self.keep(members, table)
+                    for key, member in members.items():
+                        table[key] = self.of(member)
         for name in filter(source.get, _OTHER_TABLES):
             tables[name] = self._container(source[name], OBJECTS_DEEP)
         return tables
@@ -309,8 +310,10 @@ class Twin:
 
 
 @functools.lru_cache(maxsize=1024)
-def _needs_disarming(kind: type) -> bool:
-    return issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or torch_private.is_wrapper(kind)
+def _is_unusual(kind: Any) -> bool:
+    """Whether there is more to copying such a module than copying its attributes."""
+    has_more = issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or slots_of(kind)
+    return bool(has_more) or torch_private.is_wrapper(kind)
 
 
 def _is_plain_data(value: Any) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import ScriptObject, Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.parameter import is_lazy
 
@@ -52,26 +51,28 @@ class Inventory:
 
     def add(self, module: nn.Module, path: str, *, registered: bool = True) -> None:
         """Take in a module and all below it."""
-        kind = torch_private.display_name(module)
-        if id(module) in self.paths:
-            self.modules.append(Module(path, kind, same_as=self.paths[id(module)]))
+        name, key = torch_private.display_name(module), id(module)
+        if key in self.paths:
+            self.modules.append(Module(path, name, same_as=self.paths[key]))
             return
-        self.paths[id(module)] = path
+        self.paths[key] = path
         if "." not in path and path not in self._names:
             self._names.take(path)
-        packing = self._packings.of(self._originals.get(id(module), module))
-        weights = self._weights(module, path, packing) if registered else ()
-        buffers = self._buffer_bytes(module, packing) if registered else 0
-        # `train` does not reach the others, and a frozen script has no mode.
-        training = getattr(module, "training", None) if registered else None
         scripted = issubclass(type(module), ScriptModule)
         settings = "" if scripted else _settings(module)
-        self.modules.append(
-            Module(path, kind, settings, training, weights, buffers, None, scripted)
-        )
-        for name, child in torch_private.children_of(module):
+        if registered:
+            original = self._originals.get(key, module)
+            packing = self._packings.of(original)
+            weights = self._weights(module, path, packing)
+            buffers = self._buffer_bytes(module, original, packing)
+            training = getattr(module, "training", None)  # a frozen script has no mode
+            record = Module(path, name, settings, training, weights, buffers, None, scripted)
+        else:  # `train` does not reach it
+            record = Module(path, name, settings, scripted=scripted)
+        self.modules.append(record)
+        for part, child in torch_private.children_of(module):
             if child is not None:
-                self.add(child, join_path(path, name), registered=registered)
+                self.add(child, join_path(path, part), registered=registered)
 
     def add_strangers(self, *, registered: bool) -> None:
         """Take in the modules that ran without being anyone's child."""
@@ -98,39 +99,44 @@ class Inventory:
         return not is_explained and any(use not in self.weight_names for use in uses)
 
     def _weights(self, module: nn.Module, path: str, packing: Packing) -> tuple[Weight, ...]:
-        weights = [self._logical(module, path, *named) for named in packing.weights.items()]
+        weights = []
+        for name, packed in packing.weights.items():
+            weights.append(self._logical(module, path, name, packed))
         if packing.is_unknown:
             self.oddly_packed.append(path)
         for name, tensor in torch_private.own_parameters(module):
             if tensor is None or name in packing.holders:
                 continue
-            if is_lazy(tensor):
+            if type(tensor) is not Ghost and is_lazy(tensor):
                 self.lazy.append(path)
             else:
                 weights.append(self._weight(tensor, join_path(path, name)))
-        has_packed = torch.ScriptObject in map(type, vars(module).values())
-        for name, value in vars(module).items() if has_packed else ():
-            if type(value) is torch.ScriptObject:
-                for index, tensor in enumerate(torch_private.unpack_weights(value)):
-                    weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
+        if not type(module).__module__.startswith("torch.nn.modules."):
+            for name, value in vars(module).items():
+                if type(value) is ScriptObject:
+                    for index, tensor in enumerate(torch_private.unpack_weights(value)):
+                        weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
         return tuple(weights)
 
     def _weight(self, tensor: Tensor, name: str) -> Weight:
         first = self._first_holders.setdefault(id(tensor), name)
-        self.parameters.setdefault(first, tensor)
         track = self._recorder.engine.track(tensor)
-        if track.weight is not None:
-            self.weight_names.setdefault(track.weight, first)
-        layout, count = track.layout, track.layout.numel()
+        use, shape, dtype = track.weight, track.layout.shape, track.layout.dtype
+        if first is name:
+            self.parameters[name] = tensor
+            if use is not None:
+                self.weight_names.setdefault(use, name)
+        count, shared_with = prod(shape), None if first is name else first
+        nbytes, is_used = count * dtype.itemsize, use is not None and use.used
         weight = Weight(
             name,
-            layout.shape,
-            dtype_name(layout.dtype),
+            shape,
+            dtype_name(dtype),
             count,
-            count * layout.dtype.itemsize,
+            nbytes,
             tensor.requires_grad,
-            shared_with=None if first is name else first,
-            used=track.weight is not None and track.weight.used,
+            shared_with,
+            is_used,
         )
         observer = self._recorder.observer
         return observer.annotate(tensor, weight) if observer else weight
@@ -155,9 +161,9 @@ class Inventory:
             used=use is None or use.used,  # a real kernel reads it where we cannot see
         )
 
-    def _buffer_bytes(self, module: nn.Module, packing: Packing) -> int:
+    def _buffer_bytes(self, module: nn.Module, original: nn.Module, packing: Packing) -> int:
         total = 0
-        for name, tensor in torch_private.own_buffers(self._originals.get(id(module), module)):
+        for name, tensor in torch_private.own_buffers(original):
             if is_lazy(tensor):  # the twin's has a size by now, if it ran
                 tensor = getattr(module, name)
                 tensor = None if is_lazy(tensor) else tensor
@@ -177,16 +183,17 @@ def _packed_weight(tensor: Tensor, name: str) -> Weight:
 
 
 def _settings(module: nn.Module) -> str:
-    if isinstance(module, (nn.ParameterList, nn.ParameterDict)):
+    kind = type(module)
+    if issubclass(kind, (nn.ParameterList, nn.ParameterDict)):
         return ""  # theirs is a list of their parameters
-    if isinstance(module, nn.MultiheadAttention):  # its repr says nothing
+    if issubclass(kind, nn.MultiheadAttention):  # its repr says nothing
         names = ("embed_dim", "num_heads", "dropout", "batch_first")
         return ", ".join(f"{name}={getattr(module, name)}" for name in names)
     try:
         text = module.extra_repr()
         if (
             not text
-            and type(module).__repr__ is not nn.Module.__repr__
+            and kind.__repr__ is not nn.Module.__repr__
             and not torch_private.children_of(module)
         ):
             text = repr(module).partition("(")[2].removesuffix(")")
