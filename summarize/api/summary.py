@@ -123,7 +123,7 @@ def _without_input(model: nn.Module, setup: Setup) -> Graph:
 def _followed(model: nn.Module, inputs: Inputs, setup: Setup) -> Graph:
     if not (isinstance(model, Function) and model.members):
         return _at_all_sizes(model, inputs, setup)
-    whole = _at_all_sizes(model, inputs, replace(setup, tracer="hooks", values=False))
+    whole = _at_all_sizes(model, inputs, setup._replace(tracer="hooks", values=False))
     graph = _at_all_sizes(narrowed(model, whole), inputs, setup)
     left_out = sum(w.count for w in whole.distinct_weights())
     left_out -= sum(w.count for w in graph.distinct_weights())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
@@ -54,7 +53,7 @@ def trace(
     with working("following the model"):
         outcome, _ = capture(model, inputs, setup)
         if outcome.failure:
-            outcome, _ = capture(model, inputs, replace(setup, gradients=False))
+            outcome, _ = capture(model, inputs, setup._replace(gradients=False))
         graph = graph_or_error(outcome)
     assert isinstance(outcome.builder, ModuleBuilder)
     if outcome.builder.has_own_derivatives:

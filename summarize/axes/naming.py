@@ -35,7 +35,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Outcome], Parts]]] = {
 
 def capture_example(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, Inputs]:
     """The pass at the example sizes. For axes that were given none, it finds some that work."""
-    setup = replace(setup, itemizes=True)
+    setup = setup._replace(itemizes=True)
     first = outcome, mended = capture(model, with_examples(inputs), setup)
     if outcome.failure and not outcome.failure.ours and inputs.open_axes:
         named = [(1, n, n) for n in dict.fromkeys(numbers_in(outcome.failure)) if n > 1]
@@ -50,7 +50,7 @@ def capture_example(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Out
 def _saying_what_was_chosen(outcome: Outcome, inputs: Inputs) -> Outcome:
     chosen = {name: size for name, size in inputs.axes.items() if name in inputs.open_axes}
     note = f"{SIZES_WERE_CHOSEN} {chosen}, and others fail too. Give some that work with axes=."
-    return replace(outcome, graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
+    return outcome._replace(graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
 
 
 def with_examples(inputs: Inputs, sizes: tuple[int, int, int] = _EXAMPLES[0]) -> Inputs:

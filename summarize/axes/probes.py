@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from math import ceil, gcd, isqrt, lcm
 
@@ -33,8 +32,7 @@ class Probes:
         self.failed: dict[Point, Failure | None] = {}
         self._model, self._inputs, self._example = model, inputs, self.points[0]
         # Probes never compute with weights, and stop if the work grows with the size.
-        self._setup = replace(
-            example.setup,
+        self._setup = example.setup._replace(
             tracer="hooks",
             real=False,
             values=False,
@@ -112,7 +110,7 @@ class Probes:
                 self.failed[point] = outcome.failure
                 if sum(bool(f and f.is_endless) for f in self.failed.values()) > 1:
                     # Its work does grow, and the longer passes would add up.
-                    self._setup = replace(self._setup, max_operators=self.outcomes[0].operators)
+                    self._setup = self._setup._replace(max_operators=self.outcomes[0].operators)
             else:
                 self.points.append(point)
                 self.outcomes.append(outcome)

@@ -8,8 +8,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -52,8 +52,7 @@ _SECONDS_TO_WAIT = 5
 _RETURNS_NOTHING = "The model returns None. Does its `forward` lack a `return`?"
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     """How to make a pass."""
 
     mode: str = "same"
@@ -72,8 +71,7 @@ class Setup:
     objection: str = ""  # a reason against torch.fx that is known beforehand
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """What a pass left. `graph` holds what ran, even if it failed."""
 
     graph: Graph

@@ -29,7 +29,7 @@ def capture(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, In
     """The best outcome, and the inputs that gave it."""
     outcome, inputs = adjusting(model, inputs, setup)
     if _lost_track_in_a_packed_layer(outcome):
-        plain, mended = adjusting(model, inputs, replace(setup, trusts_users_layers=False))
+        plain, mended = adjusting(model, inputs, setup._replace(trusts_users_layers=False))
         is_alike = outcome.failure or plain.graph.ends("output") == outcome.graph.ends("output")
         if is_alike and not plain.failure:
             outcome, inputs = plain, mended
@@ -41,7 +41,7 @@ def capture(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, In
             objection = "it may work on tensors outside torch's operators"
         elif not isinstance(failure.error, OutOfSight):
             objection = ""
-        outcome, inputs = adjusting(model, inputs, replace(setup, real=True, objection=objection))
+        outcome, inputs = adjusting(model, inputs, setup._replace(real=True, objection=objection))
         outcome = _noting(outcome, f"The model ran for real, because {reason}.")
         if isinstance(failure.error, OutOfSight) and failure.error.__cause__:
             outcome = _with_unseen_work(outcome, failure.module)
@@ -69,7 +69,7 @@ def _with_unseen_work(outcome: Outcome, path: str) -> Outcome:
     nodes[call.stop - 1] = replace(
         last, uncounted=(*last.uncounted, OUTSIDE_TORCH), bookkeeping=False
     )
-    return _noting(replace(outcome, graph=replace(graph, nodes=tuple(nodes))), UNSEEN_WORK)
+    return _noting(outcome._replace(graph=replace(graph, nodes=tuple(nodes))), UNSEEN_WORK)
 
 
 def _checked_against_other_values(model: nn.Module, inputs: Inputs, outcome: Outcome) -> Outcome:
@@ -78,7 +78,7 @@ def _checked_against_other_values(model: nn.Module, inputs: Inputs, outcome: Out
     if outcome.failure or graph.guessed:
         return _noting(outcome, MADE_UP_VALUES) if outcome.failure else outcome
     other = attempt(
-        model, inputs, replace(outcome.setup, tracer="hooks", values=False, contrast=True)
+        model, inputs, outcome.setup._replace(tracer="hooks", values=False, contrast=True)
     )
     if other.failure or _figures(other.graph) == _figures(graph):
         differs = not other.failure and _shapes(other.graph) != _shapes(graph)
@@ -89,7 +89,7 @@ def _checked_against_other_values(model: nn.Module, inputs: Inputs, outcome: Out
         )
     notes = tuple(note for note in graph.notes if note != RANDOM_INPUT)
     return _noting(
-        replace(outcome, graph=replace(graph, guessed=True, notes=notes)),
+        outcome._replace(graph=replace(graph, guessed=True, notes=notes)),
         "The figures depend on the input's values, and those were made up. "
         "Pass input_data for exact ones.",
     )
@@ -116,9 +116,9 @@ def _persisting(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
     outcome = attempt(model, inputs, setup)
     error = outcome.failure.error if outcome.failure else None
     if isinstance(error, WritesToWeights):
-        return _persisting(model, inputs, replace(setup, copy_weights=True))
+        return _persisting(model, inputs, setup._replace(copy_weights=True))
     if not setup.gradients and symptoms.needs_gradients(error):
-        outcome = _persisting(model, inputs, replace(setup, gradients=True))
+        outcome = _persisting(model, inputs, setup._replace(gradients=True))
         return _noting(
             outcome, "The model needs gradients, so the peak includes what autograd saves."
         )
@@ -158,7 +158,7 @@ def _only_hides_the_second_axis(model: nn.Module, inputs: Inputs, batched: Outco
     }
     if not moved or any(prod(blank.shape) >= MAX_ELEMENTS for blank in moved.values()):
         return False
-    other = attempt(model, inputs.with_blanks(moved), replace(batched.setup, tracer="hooks"))
+    other = attempt(model, inputs.with_blanks(moved), batched.setup._replace(tracer="hooks"))
     if other.failure is None:
         return True
     return batched.failure is not None and _progress(other) >= _progress(batched)
@@ -213,7 +213,7 @@ def inputs_behind(graph: Graph, failure: Failure) -> list[str]:
 
 
 def _noting(outcome: Outcome, note: str) -> Outcome:
-    return replace(outcome, graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
+    return outcome._replace(graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
 
 
 def _first_line(error: Exception) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import textwrap
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from summarize.records.units import printable
 
@@ -29,11 +29,11 @@ _TO_ASCII = str.maketrans(
     | {"├": "|", "└": "`", "█": "#", "◆": "#", "◇": "@", "↺": "^", "›": ">", "╭": ".", "╰": "'"}
     | dict(zip("▁▂▃▄▅▆▇", "_.,:-=+"))
 )
-_NARROW = str.maketrans(dict.fromkeys("×–·²³…≥≈→│─├└█◆◇↺›╭╰▁▂▃▄▅▆▇", " "))
+# Our own glyphs take one cell each, which saves importing rich's tables.
+_NARROW = dict.fromkeys([*_TO_ASCII, *map(ord, "●○┤┼╯┴")], " ")
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     """The width that there is, and whether only ASCII may be used."""
 
     width: int

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from summarize.view.item import Item
 from summarize.view.marks import IN_PARALLEL, Mark, Oddity
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     """An item in sight. `last` says, for each ancestor and then itself, if no sibling follows."""
 
     item: Item

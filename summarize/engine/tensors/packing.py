@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -49,8 +49,7 @@ class Packed:
     coded: bool = False  # only the layer's own kernel can use it
 
 
-@dataclass(frozen=True)
-class Packing:
+class Packing(NamedTuple):
     """A module's packed weights, and the names of all its attributes that go into them."""
 
     weights: Mapping[str, Packed]
