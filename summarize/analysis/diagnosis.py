@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from summarize.analysis.fixes import likely_fix, source_name
+from summarize.analysis.fixes import likely_fix
+from summarize.analysis.upstream import source_name
 from summarize.records.failure import POSSIBLE_CAUSES, Failure
 from summarize.records.graph import Graph, Node
 from summarize.records.units import printable, shape_text, shapes_text

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from math import prod
 from typing import Any
 
 from summarize.analysis.slips import not_a_tensor, wrong_arguments
+from summarize.analysis.upstream import rounding_before, source_name, stride_before, upstream
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
-from summarize.records.graph import Graph, Node
+from summarize.records.graph import Graph
 from summarize.records.obstacles import TOO_LARGE
 from summarize.records.units import shape_text
 
@@ -34,23 +35,6 @@ def likely_fix(failure: Failure, graph: Graph) -> str | None:
     return None
 
 
-def source_name(source: str | None, graph: Graph) -> str | None:
-    """The nearest step that a reader knows, looking past views and casts."""
-    for node in _upstream(source, graph, first_only=True):
-        if not node.bookkeeping or not node.sources:
-            return node.name
-    return None
-
-
-def _upstream(source: str | None, graph: Graph, *, first_only: bool = False) -> Iterator[Node]:
-    """A node and its ancestors, latest first."""
-    wanted = {source}
-    for node in reversed(graph.nodes):
-        if node.name in wanted:
-            wanted.update(node.sources[:1] if first_only else node.sources)
-            yield node
-
-
 def _named(operand: Operand, graph: Graph) -> str:
     name = source_name(operand.source, graph)
     return f"`{name}`" if name else "a parameter" if operand.is_weight else "a buffer or constant"
@@ -69,7 +53,7 @@ def _linear(failure: Failure, graph: Graph) -> str | None:
     if not x.shape or x.shape[-1] == weight.shape[-1]:
         return None
     wanted, features = weight.shape[-1], x.shape[-1]
-    for node in _upstream(x.source, graph, first_only=True):
+    for node in upstream(x.source, graph, first_only=True):
         before = node.inputs[0].shape[1:] if node.inputs else ()
         if len(before) > 1 and prod(before) == features and len(x.shape) == 2:
             return (
@@ -183,10 +167,10 @@ def _disagreement(a: Operand, b: Operand, axes: list[int], graph: Graph) -> str:
         return f"{sentence}: they need the same number of axes."
     if is_spatial:
         for operand in sorted((a, b), key=lambda x: x.shape[axes[0]]):
-            if rounding := _rounding(
+            if rounding := rounding_before(
                 operand, axes[0], max(a.shape[axes[0]], b.shape[axes[0]]), graph
             ):
-                multiple = max(_stride_before(x, axes[0], graph) for x in (a, b))
+                multiple = max(stride_before(x, axes[0], graph) for x in (a, b))
                 return (
                     f"{sentence}: {rounding}. Use a size that is a multiple of {multiple}, "
                     "or pad or crop one of them."
@@ -195,36 +179,6 @@ def _disagreement(a: Operand, b: Operand, axes: list[int], graph: Graph) -> str:
         f"{sentence}: they differ in axis {len(a.shape) + axes[0]} ({a.shape[axes[0]]} and "
         f"{b.shape[axes[0]]})."
     )
-
-
-def _rounding(operand: Operand, axis: int, at_most: int, graph: Graph) -> str | None:
-    """The step that halved an odd size on the way to the operand."""
-    for node in _upstream(operand.source, graph):
-        shapes = [tensors[0].shape for tensors in (node.inputs, node.outputs) if tensors]
-        if [len(shape) for shape in shapes] == [len(operand.shape)] * 2:
-            before, after = shapes[0][axis], shapes[1][axis]
-            if 1 < before <= at_most and before % 2 and after in (before // 2, before // 2 + 1):
-                return f"`{node.name}` rounded {before} {'down' if after == before // 2 else 'up'}"
-    return None
-
-
-def _stride_before(operand: Operand, axis: int, graph: Graph) -> int:
-    """The most by which the axis is shrunk anywhere on the way to the operand."""
-    strides: dict[str, float] = {}
-    for node in reversed(list(_upstream(operand.source, graph))):
-        stride = max((strides[source] for source in node.sources), default=1.0)
-        shapes = [tensors[0].shape for tensors in (node.inputs, node.outputs) if tensors]
-        if [len(shape) for shape in shapes] == [len(operand.shape)] * 2 and not node.bookkeeping:
-            before, after = (max(shape[axis], 1) for shape in shapes)
-            stride *= _ratio(before, after) if before >= after else 1 / _ratio(after, before)
-        strides[node.name] = stride
-    return round(max(strides.values(), default=1))
-
-
-def _ratio(larger: int, smaller: int) -> int:
-    """The stride that makes the one of the other, rounding either way. Powers of two come first."""
-    fitting = (n for n in (1, 2, 4, 8, 16, 32) if smaller in (larger // n, -(-larger // n)))
-    return next(fitting, round(larger / smaller))
 
 
 def _reshape(failure: Failure, graph: Graph) -> str | None:
@@ -242,7 +196,7 @@ def _reshape(failure: Failure, graph: Graph) -> str | None:
     for axis, size in enumerate(x.shape if len(wanted) > len(x.shape) else (), -len(x.shape)):
         for count, block in zip(wanted, wanted[1:]):
             if block > 1 and count == size // block and size % block and size not in wanted:
-                multiple = block * _stride_before(x, axis, graph)
+                multiple = block * stride_before(x, axis, graph)
                 return f"{sentence} {block} does not divide {size}: use a multiple of {multiple}."
     if len(wanted) == 2 and len(x.shape) > 2:
         sentence += (
