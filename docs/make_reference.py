@@ -1,6 +1,5 @@
 """Rewrite docs/reference.md from the docstrings: `python -m docs.make_reference`."""
 
-import dataclasses
 import inspect
 import re
 from functools import cached_property
@@ -9,7 +8,6 @@ from pathlib import Path
 import summarize
 
 PAGE = Path(__file__).parent / "reference.md"
-RECORDS = ("ModuleSummary", "Node", "TensorInfo")  # all of whose fields are public
 HEAD = """# Reference
 
 All that `summarize` exports, from its docstrings. The [interface](interface.md) has examples."""
@@ -46,9 +44,7 @@ def section(name):
     thing = getattr(summarize, name)
     if not isinstance(thing, type):
         return [f"## `{name}`", f"`{call_of(name, thing)}`", prose(thing)]
-    fields = dataclasses.fields(thing) if name in RECORDS else ()
-    names = ", ".join(f"`{field.name}`" for field in fields)
-    return [f"## `{name}`", prose(thing), names and f"Fields: {names}.", "\n".join(members(thing))]
+    return [f"## `{name}`", prose(thing), "\n".join(members(thing))]
 
 
 def reference():

@@ -61,7 +61,7 @@ def _way_round(failure: Failure, has_data: bool) -> str:
 
 
 def _rows(nodes: list[Node]) -> list[str]:
-    names = [node.name if node.kind == "op" else f"{node.name} {node.type}" for node in nodes]
+    names = [n.name if n.kind == "op" or n.name == n.type else f"{n.name} {n.type}" for n in nodes]
     width = max(map(len, names), default=0)
     return [f"{name:<{width}}  {shapes_text(node.outputs, 2)}" for name, node in zip(names, nodes)]
 

@@ -13,7 +13,7 @@ from summarize.analysis.upstream import rounding_before, source_name, stride_bef
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
 from summarize.records.graph import Graph
-from summarize.records.obstacles import TOO_LARGE
+from summarize.records.obstacles import NO_ROOM, TOO_LARGE
 from summarize.records.units import shape_text
 
 _ELEMENTWISE = {"add", "sub", "mul", "div", "where", "maximum", "minimum", "masked_fill", "pow"}
@@ -23,6 +23,8 @@ _ELEMENTWISE |= {"mse_loss", "l1_loss", "and", "or", "eq", "lerp"}
 def likely_fix(failure: Failure, graph: Graph) -> str | None:
     if symptoms.overflows_a_size(failure.error):
         return f"{TOO_LARGE}."
+    if symptoms.lacks_memory(failure.error):
+        return NO_ROOM
     name = failure.function
     checks: list[Callable[[Failure, Graph], str | None]] = [wrong_arguments, not_a_tensor]
     if failure.operands():

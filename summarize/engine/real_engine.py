@@ -14,7 +14,9 @@ from summarize.engine.operators.schema import flatten, map_layouts
 from summarize.engine.operators.seeded import PrivateRandom
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.layout import Layout, is_ordinary, layout_of
-from summarize.records.obstacles import WritesToWeights
+from summarize.records import symptoms
+from summarize.records.obstacles import NO_ROOM, WritesToWeights
+from summarize.records.units import shape_text
 
 # They hand a tensor's memory to Python without an operator.
 _EXPORTS = {
@@ -114,7 +116,14 @@ class RealEngine(Engine):
 
     def made_up(self, layout: Layout, value: int | None = None) -> Tensor:
         assert self._random is not None
-        return self._random.filler(layout, value, is_input=True)
+        try:
+            return self._random.filler(layout, value, is_input=True)
+        except RuntimeError as error:
+            if not symptoms.lacks_memory(error):
+                raise
+            raise type(error)(
+                f"cannot make a {shape_text(layout.shape)} input: {NO_ROOM}"
+            ) from None
 
 
 def _macs_of_nested(call: OpCall, result: Any) -> int | None:

@@ -40,7 +40,15 @@ class Stats:
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    """A tensor without its data. If axes were named, `axes` has its sizes in those names."""
+    """A tensor without its data.
+
+    Attributes:
+        shape: Its sizes.
+        dtype: A name such as "float32".
+        stats: If values were kept: `min`, `max`, `mean`, `std`, the share of `zeros`, and the
+            numbers of `nans` and `infs`.
+        axes: If axes were named: its sizes in those names.
+    """
 
     shape: tuple[int, ...]
     dtype: str
@@ -97,7 +105,25 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One step of the dataflow: an input, a layer, an op between layers, or an output."""
+    """One step of the dataflow.
+
+    Attributes:
+        name: Unique in the summary: a layer's path, with `:2` for its second call.
+        kind: "input", "layer", "op" for a torch function between layers, or "output".
+        type: The layer's class, or the function's name.
+        module: The path of the layer, or of the module in whose `forward` the op is.
+        sources: The names of the steps whose results it reads.
+        inputs, outputs: The tensors that it takes and gives.
+        macs: Its multiply-accumulates.
+        activation_bytes: The new storage behind its outputs. A view has none.
+        call: The number of the module call that it belongs to, in order of entry.
+        settings: An op's plain arguments. For a layer of your own, the ops inside it.
+        weights: The parameters that an op reads.
+        uncounted: Work without a formula, which makes `macs` a lower bound.
+        bookkeeping: Whether it only rearranges, casts or builds a mask, so that views hide it.
+        remark: What its row says of it besides.
+        location: If values were kept, the line of your code that took the step.
+    """
 
     name: str
     kind: Kind

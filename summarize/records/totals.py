@@ -14,7 +14,18 @@ _WRAPPER_NAMES = ("_orig_mod", "module")
 
 @dataclass(frozen=True)
 class ModuleSummary:
-    """A module with all that it contains. `macs` and `activation_bytes` cover all its calls."""
+    """A module with all that it contains.
+
+    Attributes:
+        path: Its dotted path, which is empty for the model.
+        type: The name of its class.
+        settings: What `print` shows in its brackets.
+        training: Its train flag, or None if that is not known.
+        params, trainable_params, param_bytes, buffer_bytes: As on `Summary`.
+        macs, macs_exact, activation_bytes: As on `Summary`, for all its calls together.
+        grad_norm: For a scan, the norm of all its parameters' gradients.
+        calls: Each time that it ran, with its `inputs` and `outputs`.
+    """
 
     path: str
     type: str

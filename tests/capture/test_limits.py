@@ -173,6 +173,13 @@ def test_sizes_that_torch_cannot_describe():
         assert "frame #" not in str(caught.value)
 
 
+def test_a_real_run_that_no_machine_has_room_for():
+    with pytest.raises(RuntimeError, match="cannot make a 1073741824×268435456 input: real"):
+        summary(nn.ReLU(), (2**30, 2**28), execute=True)
+    with pytest.raises(ForwardError, match="repeat in Fn failed: real tensors of this size"):
+        summary(Fn(lambda _, x: x.repeat(2**29, 2**29)), (1, 1), execute=True)
+
+
 def test_a_picture_runs_nothing_from_the_current_folder(tmp_path, monkeypatch):
     pytest.importorskip("pygraphviz")
     (tmp_path / "pygraphviz.py").write_text("raise SystemExit('it ran')")

@@ -52,6 +52,7 @@ PROVOKED = [
     ("overflows_a_size", lambda: X[0, :1].expand(2**40, 2**40)),
     ("overflows_a_size", lambda: torch.empty(2**62, device="meta")),
     ("overflows_a_size", lambda: torch.empty(2**64, device="meta")),
+    ("lacks_memory", lambda: torch.empty(2**58)),
     ("needs_booleans", lambda: X.masked_fill(X, 0)),
     ("needs_booleans", lambda: torch.where(X, X, X)),
     ("mentions_dtypes", lambda: F.embedding(X, X)),

@@ -36,10 +36,11 @@ def notes_on(
             "summarize.register_macs adds one."
         )
     read = {source for node in nodes for source in node.sources}
-    unread = [node.name for node in nodes if node.kind == "input" and node.name not in read]
+    given = [node.name for node in nodes if node.kind == "input" and not node.remark]
+    unread = [name for name in given if name not in read]
     if unread and nodes[-1].kind == "output":
         yield (
-            f"No step reads {listing(unread)}, so it has no edges. "
+            f"No step reads {listing(unread)}, so no edge starts there. "
             "A mask that hides nothing is often dropped."
         )
     if inventory.unregistered:

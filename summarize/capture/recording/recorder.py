@@ -95,7 +95,11 @@ class Recorder:
     def add_input(self, name: str, tensor: Tensor) -> None:
         step = self.new_step("input", "input")
         step.name = name
-        self.engine.track(tensor).claim(step)
+        track = self.engine.track(tensor)
+        if (first := track.producer) and first.kind == "input":
+            step.remark = f"same as {first.name}"
+        else:
+            track.claim(step)
         step.outputs = self._describe([tensor], step)
         self.steps.append(step)
 
