@@ -26,8 +26,8 @@ _EXPORTS = {
     Tensor.data_ptr,
     Tensor.untyped_storage,
 }
-# An extension takes its results from these, and fills them through a pointer.
-_BLANKS = {"empty", "empty_like", "empty_strided", "new_empty", "zeros", "zeros_like", "new_zeros"}
+# An extension takes its results from these or from `empty`, and fills them through a pointer.
+_ZEROS = {"zeros", "zeros_like", "new_zeros"}
 
 
 class RealEngine(Engine):
@@ -83,7 +83,7 @@ class RealEngine(Engine):
         for track in outputs:
             track.claim(step)
             track.storage.is_own |= not op.is_view
-        if op.name in _BLANKS and is_ordinary(result):
+        if (op.leaves_blank or op.name in _ZEROS) and is_ordinary(result):
             with torch_private.plain_torch():
                 result.zero_()  # what the memory last held might pass for a NaN
                 if self._random:

@@ -55,6 +55,17 @@ def test_work_outside_torch_makes_a_lower_bound(work, execute, numpy):
     assert any("outside torch" in note for note in s.notes)
 
 
+def test_what_unset_memory_holds_has_no_say():
+    def forward(_, x):
+        return x[:1] if torch.empty_like(x).ne(0).any() else x
+
+    torch.use_deterministic_algorithms(True)  # torch then fills it with NaN
+    try:
+        assert summary(Fn(forward), (4, 8)).outputs[0].shape == (4, 8)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_compiled_code_that_leaves_no_trace_is_marked():
     s = summary(nn.Sequential(nn.Linear(8, 8), Fn(as_an_extension)), (4, 8))
     assert (s.executed, s["0"].macs_exact, s["1"].macs_exact) == (True, True, False)

@@ -45,6 +45,10 @@ class Op:
         return self.name.removesuffix("_")
 
     @property
+    def leaves_blank(self) -> bool:
+        return self.namespace == "aten" and "empty" in self.name
+
+    @property
     def qualified_name(self) -> str:
         return f"{self.namespace}::{self.name}"
 
