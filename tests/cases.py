@@ -26,6 +26,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import prune
 
+from tests.models import torchscript
+
 
 @dataclass
 class Case:
@@ -214,7 +216,7 @@ def dynamic_int8():
 @case(kind="TorchScript")
 def scripted_child():
     """One child of an ordinary model is scripted and so refuses hooks."""
-    inner = torch.jit.script(nn.Sequential(nn.Linear(6, 9), nn.GELU()))
+    inner = torchscript().script(nn.Sequential(nn.Linear(6, 9), nn.GELU()))
     m = nn.Sequential(nn.Linear(4, 6), inner, nn.Linear(9, 2))
     # params: 30 + 63 + 20 = 113. macs: 3 * (24 + 54 + 18) = 288
     return Case(

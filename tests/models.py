@@ -2,6 +2,7 @@
 
 import functools
 
+import pytest
 import torch
 from hypothesis import strategies as st
 from torch import nn
@@ -11,6 +12,13 @@ import summarize
 summary = functools.partial(summarize.summary, verbose=False)
 
 AWKWARD_NAMES = ['say "hi"', "[bold]x[/]", "a|b", "<b>&amp;", "層", "=1+1", "</script>", "a_b\\%`"]
+
+
+def torchscript():
+    """`torch.jit`, where it can still make a module. Torch 2.16 cannot."""
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+    return torch.jit
 
 
 class Fn(nn.Module):

@@ -17,8 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest Python that we support, and the newest that torch 2.6 has wheels for.
-        python: ["3.10", "3.13"]
+        python: ["3.10", "3.15"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrizations, rnn
 from torch.utils.checkpoint import checkpoint
 
 import summarize
-from tests.models import Fn, Residual, small_transformer, summary
+from tests.models import Fn, Residual, small_transformer, summary, torchscript
 from tests.oracles import snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -43,8 +43,8 @@ def with_compiled_function():
 
 
 WRAPPED = {
-    "script": lambda: torch.jit.script(mlp()),
-    "trace": lambda: torch.jit.trace(mlp(), torch.ones(3, 4)),
+    "script": lambda: torchscript().script(mlp()),
+    "trace": lambda: torchscript().trace(mlp(), torch.ones(3, 4)),
     "compile": lambda: torch.compile(mlp(), backend="eager"),
     "compiled child": lambda: nn.Sequential(torch.compile(mlp(), backend="eager")),
     "compiled in place": compiled_in_place,

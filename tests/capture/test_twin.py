@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from tests.models import summary, two_layers
+from tests.models import summary, torchscript, two_layers
 from tests.oracles import LiveBytes, snapshot
 
 X = torch.rand(4, 8, generator=torch.Generator().manual_seed(0))
@@ -206,5 +206,5 @@ def test_a_type_test_on_something_else_needs_no_real_run():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_frozen_torchscript():
-    frozen = torch.jit.freeze(torch.jit.script(nn.Sequential(nn.Linear(8, 2)).eval()))
+    frozen = torchscript().freeze(torchscript().script(nn.Sequential(nn.Linear(8, 2)).eval()))
     assert summary(frozen, (4, 8)).macs == 4 * 8 * 2

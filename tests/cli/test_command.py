@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from summarize.cli.opening import open_target
 from summarize.cli.targets import Target
 from summarize.cli.tuning import tuned
 from tests.conftest import ROOT
+from tests.models import torchscript
 
 NET = f"{ROOT / 'examples' / 'cnn.py'}:Net"
 MODELS = """
@@ -118,11 +120,20 @@ def test_files_of_weights(run):
 def test_files_that_can_run_code_need_trust(run, name):
     model = nn.Sequential(nn.Linear(2, 3))
     torch.save(model, "whole.pt")
-    torch.jit.script(model).save("script.pt")
+    if name == "script.pt":
+        torchscript().script(model).save(name)
     torch.export.save(torch.export.export(model, (torch.ones(1, 2),)), "export.pt2")
     status, out, err = run(name, "-i", "1x2")
     assert (status, out, "can run any code" in err, "--trust" in err) == (2, "", True, True)
     assert "6 MACs" in run(name, "-i", "1x2", "--trust")[1]
+
+
+def test_torchscript_where_torch_has_dropped_it(run, monkeypatch):
+    with zipfile.ZipFile("script.pt", "w") as archive:
+        archive.writestr("script/constants.pkl", b"")
+    monkeypatch.delattr(torch.jit, "load", raising=False)
+    status, _, err = run("script.pt", "--trust")
+    assert (status, "no longer opens" in err) == (2, True)
 
 
 def test_timm(run):

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import summarize
-from tests.models import Fn
+from tests.models import Fn, torchscript
 from tests.oracles import LiveBytes, snapshot
 
 training_memory = functools.partial(summarize.training_memory, verbose=False)
@@ -141,7 +141,9 @@ def test_what_is_saved_on_the_cpu_leaves_the_card():
 
     ask = functools.partial(training_memory, mlp(), (2**16, 256), device="cuda")
     one = 2**16 * 256 * 4
-    assert [ask(step=step).peak_bytes // one for step in (plain, offloading)] == [8, 4]
+    x = torch.ones(2, requires_grad=True)
+    fills = torch.autograd.grad(x.mean(), x)[0].is_contiguous()  # newer torch only expands a number
+    assert [ask(step=step).peak_bytes // one for step in (plain, offloading)] == [7 + fills, 4]
 
 
 def test_a_leak_and_a_random_path_are_named():
@@ -243,7 +245,7 @@ def test_a_slip_in_a_step_is_not_blamed_on_its_labels():
         training_memory(mlp(), (2, 256), step=step)
 
 
-@pytest.mark.parametrize("make", [lambda: nn.LazyLinear(8), lambda: torch.jit.script(mlp()[0])])
+@pytest.mark.parametrize("make", [lambda: nn.LazyLinear(8), lambda: torchscript().script(mlp()[0])])
 def test_lazy_and_scripted_models(make):
     report = training_memory(make(), (4, 256), autocast="bfloat16", device="cuda")
     assert report.gradient_bytes == report.weight_bytes > 4 * 256 * 8

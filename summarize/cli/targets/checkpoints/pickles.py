@@ -70,6 +70,10 @@ def _load(path: Path, trust: bool) -> Any:
             require_trust("an exported program")
             return torch.export.load(path).module()
         if any(name.endswith("/constants.pkl") for name in members):
+            if not hasattr(torch.jit, "load"):
+                raise ValueError(
+                    f"{path} is TorchScript, which torch {torch.__version__} no longer opens"
+                )
             require_trust("a TorchScript program")
             return torch.jit.load(path, map_location="cpu")
         classes = serialization.get_unsafe_globals_in_checkpoint(path) if members else []

@@ -51,8 +51,8 @@ def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     except NeedsRealRun:
         raise
     except Exception as objection:
-        no_kernel = type(objection) is NotImplementedError or symptoms.mentions_meta_device(
-            objection
+        no_kernel = symptoms.mentions_meta_device(objection) or (
+            type(objection) is NotImplementedError and not symptoms.refuses_dtypes(objection)
         )
         if op.depends_on_values or op.namespace != "aten" or no_kernel:
             raise NeedsValues from None
