@@ -132,9 +132,10 @@ class Twin(Copier):
                 names.append(name)
         if names:  # before the twin refers to them too, which would make none of them private
             copies.update(zip(names, self._each(map(source.get, names), OBJECTS_DEEP)))
-        object.__setattr__(twin, "__dict__", source | copies)
-        if _is_unusual(kind):
+        vars(twin).update(source | copies)
+        if slots_of(kind):
             self._copy_slots(module, twin, OBJECTS_DEEP)
+        if _needs_disarming(kind):
             self._disarm(twin)
         self.unpacker.complete(module, twin)
         return twin
@@ -178,10 +179,8 @@ class Twin(Copier):
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_unusual(kind: Any) -> bool:
-    """Whether there is more to copying such a module than copying its attributes."""
-    has_more = issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or slots_of(kind)
-    return bool(has_more) or torch_private.is_wrapper(kind)
+def _needs_disarming(kind: type) -> bool:
+    return issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or torch_private.is_wrapper(kind)
 
 
 def _materialize(

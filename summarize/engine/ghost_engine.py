@@ -33,11 +33,9 @@ class Plan:
 
     def __init__(self, op: Op, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         self.result = result
-        self.macs: int | None = 0
-        fresh: list[Layout] = []
-        if not op.is_view:
-            fresh = [result] if type(result) is Layout else flatten(result, Layout)
-            self.macs = count_macs(op, args, kwargs, fresh)
+        outputs = [] if op.is_view else flatten(result, Layout)
+        self.macs = 0 if op.is_view else count_macs(op, args, kwargs, outputs)
+        fresh = outputs
         if op.writes:
             returned = [result] if len(op.returns) == 1 else result or ()
             fresh = flatten([new for new, at in zip(returned, op.returns) if at is None], Layout)

@@ -71,7 +71,7 @@ class GhostSupply(Engine):
         if not is_ordinary(tensor):
             return tensor  # no operator accepts it here, so none can change it
         facts = tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.storage_offset()
-        layout, nbytes = self._layouts.get(facts) or self._placed(facts)
+        layout, nbytes = self._placed(facts)
         memory = tensor.untyped_storage()
         # A batch that was sliced from a data set is not charged for all of it.
         known = self._borrowed.get(memory)
@@ -90,9 +90,11 @@ class GhostSupply(Engine):
 
     def _placed(self, facts: Any) -> tuple[Layout, int]:
         """A layout and its bytes. Weights that are alike share one, which is quick to compare."""
-        shape, stride, dtype, device, offset = facts
-        layout = Layout(tuple(shape), stride, dtype, self.place(device), offset)
-        known = self._layouts[facts] = layout, layout.numel() * dtype.itemsize
+        known = self._layouts.get(facts)
+        if known is None:
+            shape, stride, dtype, device, offset = facts
+            layout = Layout(tuple(shape), stride, dtype, self.place(device), offset)
+            known = self._layouts[facts] = layout, layout.numel() * dtype.itemsize
         return known
 
     def make_weight(self, ghost: Ghost) -> None:
@@ -156,7 +158,7 @@ class GhostSupply(Engine):
 
 def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:
     if not tensor.is_meta:
-        return Content(0, None, 0, memory)
+        return Content(0, data=memory)
     return Content(
         MISSING, filler=Layout((memory.nbytes() // tensor.element_size(),), (1,), tensor.dtype, CPU)
     )

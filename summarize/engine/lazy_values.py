@@ -155,8 +155,8 @@ class Evaluator:
         args = [thaw(position, value) for position, value in enumerate(recipe.args)]
         kwargs = {key: thaw(op.arguments.index(key), v) for key, v in recipe.kwargs.items()}
         result = self.random.run(op, args, kwargs)
-        if op.leaves_blank:  # or what the memory last held would decide
-            result.zero_()
+        if op.leaves_unset:  # or what the memory last held would decide
+            result.untyped_storage().fill_(0)
         written = flatten([op.argument(position, args, kwargs) for position in op.writes])
         made = [t for t in flatten(result) if not any(t is other for other in written)]
         recipe.results = [storage_as(layout, t) for layout, t in zip(recipe.fresh, made)]

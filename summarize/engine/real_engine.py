@@ -83,7 +83,7 @@ class RealEngine(Engine):
         for track in outputs:
             track.claim(step)
             track.storage.is_own |= not op.is_view
-        if (op.leaves_blank or op.name in _ZEROS) and is_ordinary(result):
+        if (op.leaves_unset or op.name in _ZEROS) and is_ordinary(result):
             with torch_private.plain_torch():
                 result.zero_()  # what the memory last held might pass for a NaN
                 if self._random:

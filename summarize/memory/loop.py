@@ -26,6 +26,7 @@ from summarize.records.memory import Phase
 from summarize.records.units import shape_text
 
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+_NEED_DENSE_OPERANDS = ("mm", "convolution_backward")
 
 
 @dataclass
@@ -132,6 +133,8 @@ class LoopTracer(HookTracer):
 
     def _note_operator(self, call: OpCall, macs: int | None) -> None:
         ledger = self.engine.ledger
+        if call.op.name in _NEED_DENSE_OPERANDS:
+            self._charge_copies(call)
         self._samples.append(ledger.live)
         self._iteration.macs += macs or 0
         self._iteration.macs_exact &= macs is not None
@@ -140,6 +143,12 @@ class LoopTracer(HookTracer):
         if call.op.name == "_amp_foreach_non_finite_check_and_unscale_":  # it finds no overflow
             found = self.engine.track(call.args[1])
             found.storage.content = Content(0, filler=found.layout, fill_value=0)
+
+    def _charge_copies(self, call: OpCall) -> None:
+        """An expanded operand, such as the gradient of a sum, is written out for the kernel."""
+        expanded = [track.layout for track in call.tracks if track.layout.is_expanded]
+        if nbytes := sum(layout.numel() * layout.dtype.itemsize for layout in expanded):
+            Storage(self.engine.ledger, nbytes)
 
     def _add_up_saved(self) -> None:
         state = self._state()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 READS_MEMORY = "it reads a tensor's memory directly"
 MAX_ELEMENTS = 2**63
 TOO_LARGE = "torch cannot describe a tensor of 2**63 elements or bytes"
-NO_ROOM = "real tensors of this size do not fit in memory. Use a smaller input."
+NO_ROOM = "real tensors of this size do not fit in memory."
 _this_thread = threading.local()
 
 

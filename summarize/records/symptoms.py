@@ -15,7 +15,7 @@ needs_two_examples = _says("more than 1 value per channel")
 needs_contiguous_input = _says("not compatible with input tensor's size and stride")
 needs_larger_input = _says("too small|greater than actual input|Invalid computed output")
 overflows_a_size = _says("multiplication overflow|size calculation overflowed|Overflow when unpack")
-lacks_memory = _says("can't allocate memory|not enough memory|out of memory")
+lacks_memory = _says("DefaultCPUAllocator|(CUDA|XPU|MPS backend) out of memory")
 needs_booleans = _says("(?is)^(?!.*long).*bool")
 # Loose: enough to try other dtypes.
 mentions_dtypes = _says(

@@ -73,14 +73,12 @@ class Outline:
         return item
 
     def _count_layer(self, item: Item, module: Module) -> None:
-        if module.path in self._submodules and self._measured:
+        if self._measured:
             self._count(item, self._held_by(module).values())
-            for idle in filter(self._is_dead_weight, self._submodules[module.path]):
+            for idle in filter(self._is_dead_weight, self._submodules.get(module.path, ())):
                 item.marks += (Mark(Oddity.PART_NEVER_RAN, _relative(idle.path, module.path)),)
-            return
-        if module.weights:
+        else:
             self._count(item, module.weights)
-        if module.path in self._submodules:
             item.add_children(self._idle_children(module, module.path))
 
     def _add_steps(self, item: Item, index: int, module: Module, *, is_first: bool) -> None:
@@ -104,7 +102,7 @@ class Outline:
             extras.append(Item("rest", "copies, casts, masks", "", module.path))
             extras[-1].activation_bytes = hidden_bytes
         children += extras
-        if not index:
+        if not index:  # the outputs go last, and all else keeps its order
             children.sort(key=lambda child: child.kind == "output")
         item.add_children(children)
         if item.holds_alarm and index:

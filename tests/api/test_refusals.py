@@ -4,11 +4,26 @@ import pytest
 import torch
 from torch import nn
 
-from summarize import ForwardError, diff, scan, training_memory
+from summarize import (
+    ForwardError,
+    autograd_graph,
+    diff,
+    max_batch,
+    register_macs,
+    scan,
+    trace,
+    training_memory,
+)
 from summarize.process.libraries import library
 from tests.models import Fn, summary
 
 LAYER, SIZE = nn.Linear(2, 2), (1, 2)
+DETACHED = Fn(lambda m, x: m.layer(x).detach(), layer=LAYER)
+
+
+def asking_early():
+    with scan() as run:
+        return run.summary
 
 
 def scanning(**models):
@@ -31,6 +46,28 @@ def scanning(**models):
         (lambda: training_memory(LAYER, SIZE, None, accumulate=2), "needs an optimizer"),
         (lambda: training_memory(LAYER, SIZE, loss="mse"), "loss must be a function"),
         (lambda: training_memory(LAYER, SIZE, step=1), "step must be a function"),
+        (lambda: summary(LAYER, input_data={0: torch.ones(SIZE)}), "cannot name an argument"),
+        (lambda: summary(LAYER, SIZE, dtypes={"x": "half"}), "dtypes names 'x'"),
+        (lambda: summary(LAYER, SIZE).render(width=0), "width must be a number"),
+        (lambda: summary(LAYER, SIZE).render("png"), "png is not text"),
+        (lambda: summary(LAYER, SIZE).render(direction="LR"), "no option 'direction'"),
+        (lambda: summary(LAYER, SIZE).render("dot", direction="up"), "direction must be"),
+        (lambda: summary(LAYER, SIZE).save("model.xyz"), "cannot tell the format"),
+        (lambda: summary(LAYER).render("volumes"), "drawn from shapes"),
+        (lambda: training_memory(LAYER, SIZE, 3), "optimizer must be a name"),
+        (lambda: training_memory(LAYER, SIZE, list), "must return a torch.optim.Optimizer"),
+        (lambda: training_memory(LAYER, SIZE, device="mps"), "must be 'cpu' or 'cuda'"),
+        (lambda: training_memory(nn.ReLU(), SIZE), "no trainable parameter"),
+        (lambda: training_memory(DETACHED, SIZE), "no output depends on a trainable"),
+        (lambda: training_memory(LAYER, SIZE, loss=lambda y: y.sum().detach()), "depends on no"),
+        (lambda: training_memory(LAYER, (2,), None, decode=True), "needs a sequence"),
+        (lambda: training_memory(LAYER, SIZE, verbose=False).render("dot"), "no format 'dot'"),
+        (lambda: max_batch(LAYER, SIZE, axis="T"), "no axis called 'T'"),
+        (lambda: max_batch(LAYER, SIZE, axis=5), "with an axis 5"),
+        (lambda: autograd_graph(LAYER), "takes a tensor"),
+        (lambda: register_macs(len), "is not a torch operator"),
+        (lambda: trace(Fn(lambda _, **x: x), input_data={"a-b": torch.ones(2)}), "called 'a-b'"),
+        (asking_early, "ready only after"),
         (lambda: diff(LAYER, LAYER), "summar"),
         (lambda: scanning(**{"a.b": LAYER}), "dots separate"),
         (scanning, "cannot be nested"),
@@ -51,6 +88,8 @@ def test_a_missing_library_says_what_to_install():
     [
         (LAYER, {"x": torch.ones(SIZE)}, "no argument `x`"),
         (nn.Embedding(4, 2), torch.ones(SIZE), "Pass int64 indices"),
+        (LAYER, torch.ones(1, 2, 3), "Axis 1 has 2: move it to the end"),
+        (nn.Conv2d(1, 1, 1), torch.ones(SIZE), "it takes 4 axes"),
     ],
 )
 def test_a_hint(model, given, hint):

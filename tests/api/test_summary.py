@@ -4,10 +4,12 @@ import code
 import dataclasses
 import io
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 from torch import nn
 
 import summarize
@@ -33,6 +35,30 @@ def test_a_summary_is_immutable_plain_data():
 def test_it_prints_once_at_a_prompt(line, capsys):
     code.InteractiveConsole({"summary": summarize.summary, "model": nn.Linear(2, 2)}).push(line)
     assert capsys.readouterr().out.count("Parameters") == 1
+
+
+@pytest.mark.parametrize(
+    "size",
+    ["(1, 2)", "(1, 2) if model else None", "tuple(n for n in (1, 2))", "[n for n in (1, 2)]"],
+)
+@pytest.mark.parametrize("line", ["print(summary(model, {}))", "str(summary(model, {}))"])
+def test_it_prints_once_in_a_script(line, size, capsys):
+    exec(line.format(size), {"summary": summarize.summary, "model": nn.Linear(2, 2)})
+    assert capsys.readouterr().out.count("Parameters") == 1
+
+
+def test_a_rich_console_shows_it_at_its_own_width():
+    console = Console(file=io.StringIO(), width=60)
+    s, report = summary(Residual(), (2, 8)), summarize.training_memory(Residual(), (2, 8))
+    console.print(s, report)
+    lines = [line.rstrip() for line in console.file.getvalue().splitlines()]
+    assert lines == [*s.render(width=60).splitlines(), *report.render(width=60).splitlines()]
+
+
+def test_a_table_names_the_columns_that_it_has_no_room_for():
+    columns = ["output", "input", "params", "macs", "memory", "settings"]
+    text = summary(Residual(), (2, 8), columns=",".join(columns)).render(width=40)
+    assert re.search(r"no room for the column .*settings", " ".join(text.split()))
 
 
 @pytest.mark.parametrize(

@@ -85,4 +85,4 @@ def test_one_tensor_given_twice_is_not_taken_for_unread():
     s = summary(Fn(lambda _, a, b, c: a * b), input_data=[x, x, x.clone()])
     first, second, third, product, _ = s.nodes
     assert (second.remark, product.sources) == (f"same as {first.name}", (first.name,))
-    assert [note.partition(",")[0] for note in s.notes] == [f"No step reads `{third.name}`"]
+    assert [note.partition(".")[0] for note in s.notes] == [f"No step reads `{third.name}`"]

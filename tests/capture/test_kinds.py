@@ -259,7 +259,28 @@ def test_an_exact_type_test_takes_the_real_branch():
         def forward(self, x):
             return self.fc(x) if type(x) is torch.Tensor else x
 
-    assert summary(Exact(), (1, 8)).macs == 64
+    class ExactForEach(Residual):
+        def forward(self, *inputs):
+            return self.fc(*inputs) if all(type(x) is torch.Tensor for x in inputs) else inputs
+
+    assert [summary(kind(), (1, 8)).macs for kind in (Exact, ExactForEach)] == [64, 64]
+
+
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_packed_weights_count_in_a_bare_module():
+    holder = nn.Module()
+    weight = torch.quantize_per_tensor(torch.ones(4, 4), 0.1, 0, torch.qint8)
+    holder.packed = torch.ops.quantized.linear_prepack(weight, None)
+    assert summary(nn.Sequential(holder)).params == 16
+
+
+def test_a_broken_repr_costs_only_the_settings():
+    class Broken(nn.Linear):
+        def extra_repr(self):
+            raise AttributeError("width")
+
+    s = summary(nn.Sequential(Broken(2, 3)), (1, 2))
+    assert (s["0"].settings, s.macs) == ("", 6)
 
 
 def test_a_forward_that_differentiates():

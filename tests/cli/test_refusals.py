@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 
 MODELS = """
 from torch import nn
@@ -16,6 +17,17 @@ class Coder(nn.Linear):
 
 
 coder = Coder(2, 3)
+
+
+plain = nn.ReLU()
+
+
+def quit_early():
+    raise SystemExit(3)
+
+
+def fail():
+    return {}["width"]
 
 
 def make_text():
@@ -51,10 +63,33 @@ def said(command, tmp_path):
         ("refused.py:ready --arg width=3", "takes no --arg"),
         ("refused.py:number", "not a module, a class or a function"),
         ("refused.py:make_text", "returned a str"),
+        ("refused.py:ready -i input=1x2 -i input=2x2", "given twice"),
+        ("refused.py:quit_early", "called sys.exit(3)"),
+        ("refused.py:fail", "fail() failed: KeyError: 'width' (refused.py:"),
+        ("refused.py:plain -i 1x2 --quantize int8", "has no linear layers"),
         ("absent.py:Net", "there is no file"),
     ],
 )
 def test_a_refusal(said, words, reason):
+    status, text = said(words)
+    assert status == 2
+    assert reason in text
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("weights.pt -i 1x2", "no model"),
+        ("weights.pt --train", "model"),
+        ("weights.pt --lora 4", "--lora needs a model"),
+        ("empty.pt", "holds no tensors"),
+        ("broken.json", "is not valid JSON"),
+    ],
+)
+def test_a_file_that_cannot_do_what_is_asked(said, tmp_path, words, reason):
+    torch.save(torch.nn.Linear(2, 2).state_dict(), tmp_path / "weights.pt")
+    torch.save({"epoch": 3}, tmp_path / "empty.pt")
+    (tmp_path / "broken.json").write_text('{"format": "summarize",, "version": 1}')
     status, text = said(words)
     assert status == 2
     assert reason in text

@@ -1,6 +1,7 @@
 """Loops as people write them, against the live storage of real ones."""
 
 import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -60,6 +61,11 @@ def with_a_closure(model, optimizer, x):
     optimizer.step(lambda: model(x).mean().backward())
 
 
+def with_tanh():
+    """No product gets the loss's expanded gradient, whose copy the meter cannot see."""
+    return mlp().append(nn.Tanh())
+
+
 def dropping_gradients():
     model = mlp()
     for weight in model.parameters():
@@ -84,15 +90,15 @@ def real_peak(model, x, make_optimizer, step):
 @pytest.mark.parametrize(
     ("build", "batch", "optimizer", "step"),
     [
-        (mlp, 512, torch.optim.Adagrad, plain),
-        (mlp, 512, lambda weights: torch.optim.AdamW(weights[-2:]), plain),
+        (with_tanh, 512, torch.optim.Adagrad, plain),
+        (with_tanh, 512, lambda weights: torch.optim.AdamW(weights[-2:]), plain),
         (dropping_gradients, 4, torch.optim.SGD, plain),
         (lambda: KeepsFeatures(*mlp()), 1024, torch.optim.SGD, plain),
         (lambda: nn.BatchNorm1d(256), 1024, torch.optim.SGD, plain),
-        (mlp, 512, torch.optim.AdamW, late_zero_grad),
-        (mlp, 512, torch.optim.AdamW, accumulating),
+        (with_tanh, 512, torch.optim.AdamW, late_zero_grad),
+        (with_tanh, 512, torch.optim.AdamW, accumulating),
         (mlp, 64, torch.optim.AdamW, scaled),
-        (mlp, 512, torch.optim.AdamW, with_a_closure),
+        (with_tanh, 512, torch.optim.AdamW, with_a_closure),
     ],
 )
 def test_the_peak_is_that_of_the_real_loop(build, batch, optimizer, step):
@@ -141,9 +147,18 @@ def test_what_is_saved_on_the_cpu_leaves_the_card():
 
     ask = functools.partial(training_memory, mlp(), (2**16, 256), device="cuda")
     one = 2**16 * 256 * 4
-    x = torch.ones(2, requires_grad=True)
-    fills = torch.autograd.grad(x.mean(), x)[0].is_contiguous()  # newer torch only expands a number
-    assert [ask(step=step).peak_bytes // one for step in (plain, offloading)] == [7 + fills, 4]
+    assert [ask(step=step).peak_bytes // one for step in (plain, offloading)] == [8, 4]
+
+
+@pytest.mark.parametrize("loss", [torch.sum, torch.mean])
+def test_a_product_writes_an_expanded_gradient_out(loss):
+    model, x = nn.Linear(256, 1024), torch.ones(512, 256)
+    predicted = training_memory(model, x.shape, "sgd", loss).peak_bytes
+    with torch.profiler.profile(profile_memory=True) as run:
+        loss(model(x)).backward()
+    events = sorted(run.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    most = max(itertools.accumulate(e.nbytes() for e in events if e.name() == "[memory]"))
+    assert predicted == pytest.approx(most + x.nbytes + 257 * 1024 * 4, rel=0.01)
 
 
 def test_a_leak_and_a_random_path_are_named():

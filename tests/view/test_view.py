@@ -169,3 +169,18 @@ def test_marks():
         "tied": ("shared with twice",),
         "spare": ("never ran",),
     }
+
+
+def test_a_layer_does_not_share_a_weight_with_itself():
+    layer = nn.Linear(4, 4)
+    layer.alias = layer.weight
+    assert "shared" not in summary(nn.Sequential(layer, nn.ReLU()), (2, 4)).render(width=80)
+
+
+def test_a_closed_row_says_what_is_odd_inside():
+    idle = Fn(lambda _, x: x * 2, spare=nn.Linear(4, 4))
+    mixed = nn.Sequential(nn.Linear(4, 4), nn.Dropout())
+    model = nn.Sequential(idle, mixed).eval()
+    mixed[1].train()
+    text = summary(model, (2, 4), depth=1).render(width=100)
+    assert ("(spare never ran)" in text, "(partly train)" in text) == (True, True)

@@ -85,6 +85,8 @@ def caller_tests_a_type() -> bool:
 @lru_cache(maxsize=1024)
 def tests_for_exact_tensor(code: CodeType) -> bool:
     """Whether some test is like `type(x) is Tensor`, which no subclass of Tensor satisfies."""
+    if any(tests_for_exact_tensor(inner) for inner in code.co_consts if type(inner) is CodeType):
+        return True
     if "Tensor" not in code.co_names:
         return False
     clause: set[object] = set()

@@ -111,32 +111,29 @@ class Inventory:
                 self.lazy.append(path)
             else:
                 weights.append(self._weight(tensor, join_path(path, name)))
-        if not type(module).__module__.startswith("torch.nn.modules."):
-            for name, value in vars(module).items():
-                if type(value) is ScriptObject:
-                    for index, tensor in enumerate(torch_private.unpack_weights(value)):
-                        weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
+        has_packed = ScriptObject in map(type, vars(module).values())
+        for name, value in vars(module).items() if has_packed else ():
+            if type(value) is ScriptObject:
+                for index, tensor in enumerate(torch_private.unpack_weights(value)):
+                    weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
         return tuple(weights)
 
     def _weight(self, tensor: Tensor, name: str) -> Weight:
         first = self._first_holders.setdefault(id(tensor), name)
+        self.parameters.setdefault(first, tensor)
         track = self._recorder.engine.track(tensor)
-        use, shape, dtype = track.weight, track.layout.shape, track.layout.dtype
-        if first is name:
-            self.parameters[name] = tensor
-            if use is not None:
-                self.weight_names.setdefault(use, name)
-        count, shared_with = prod(shape), None if first is name else first
-        nbytes, is_used = count * dtype.itemsize, use is not None and use.used
+        if track.weight is not None:
+            self.weight_names.setdefault(track.weight, first)
+        layout, count = track.layout, track.layout.numel()
         weight = Weight(
             name,
-            shape,
-            dtype_name(dtype),
+            layout.shape,
+            dtype_name(layout.dtype),
             count,
-            nbytes,
+            count * layout.dtype.itemsize,
             tensor.requires_grad,
-            shared_with,
-            is_used,
+            shared_with=None if first is name else first,
+            used=track.weight is not None and track.weight.used,
         )
         observer = self._recorder.observer
         return observer.annotate(tensor, weight) if observer else weight

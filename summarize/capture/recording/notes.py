@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from summarize.capture.recording.modules import Inventory
-from summarize.capture.recording.recorder import OTHER_THREADS
+from summarize.capture.recording.recorder import OTHER_THREADS, SAME_AS
 from summarize.engine.lazy_values import Evaluator
 from summarize.engine.unseen import OUTSIDE_TORCH
 from summarize.records.graph import Node
@@ -36,13 +36,10 @@ def notes_on(
             "summarize.register_macs adds one."
         )
     read = {source for node in nodes for source in node.sources}
-    given = [node.name for node in nodes if node.kind == "input" and not node.remark]
+    given = [n.name for n in nodes if n.kind == "input" and not n.remark.startswith(SAME_AS)]
     unread = [name for name in given if name not in read]
     if unread and nodes[-1].kind == "output":
-        yield (
-            f"No step reads {listing(unread)}, so no edge starts there. "
-            "A mask that hides nothing is often dropped."
-        )
+        yield f"No step reads {listing(unread)}. A mask that hides nothing is often dropped."
     if inventory.unregistered:
         yield (
             f"{sum(inventory.unregistered.values()):,} parameters are not registered, "

@@ -26,6 +26,7 @@ from summarize.records.graph import Kind, TensorInfo
 from summarize.records.obstacles import TooLong
 
 MAX_STEPS_PER_CALL = 100_000
+SAME_AS = "same as "  # starts the remark on a tensor that is given a second time
 OTHER_THREADS = "work in other threads"
 # Code may rely on these returning the very tensor, as in `x.to(dtype) is x`.
 _MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "half", "long", "cpu"}
@@ -97,7 +98,7 @@ class Recorder:
         step.name = name
         track = self.engine.track(tensor)
         if (first := track.producer) and first.kind == "input":
-            step.remark = f"same as {first.name}"
+            step.remark = SAME_AS + first.name
         else:
             track.claim(step)
         step.outputs = self._describe([tensor], step)

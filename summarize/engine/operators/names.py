@@ -15,8 +15,7 @@ _SYNONYMS = {
 }
 _OPERATORS = {"add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul"}
 _OPERATORS |= {"and", "or", "xor", "lshift", "rshift"}
-_SCALARS = frozenset({int, float, bool, str})
-_SETTINGS = _SCALARS | {tuple, list}
+_SCALARS, _LISTS = frozenset({int, float, bool, str}), (tuple, list)
 
 
 @lru_cache(maxsize=2048)
@@ -33,17 +32,13 @@ def function_name(func: Any) -> str:
 
 def spell_arguments(args: Any, kwargs: dict[str, Any]) -> str:
     """The arguments that are settings rather than data: `2, dim=1`."""
-    words = []
-    for value in args:
-        if type(value) in _SETTINGS and _is_short(value):
-            words.append(repr(value))
+    words = [repr(v) for v in args if type(v) in _SCALARS or (type(v) in _LISTS and _is_short(v))]
     for name, value in kwargs.items():
-        if type(value) in _SETTINGS and _is_short(value) and value is not False and name[0] != "_":
+        is_setting = type(value) in _SCALARS or (type(value) in _LISTS and _is_short(value))
+        if is_setting and value is not False and name[0] != "_":
             words.append(f"{name}={value!r}")
     return ", ".join(words)
 
 
-def _is_short(value: Any) -> bool:
-    return type(value) in _SCALARS or (
-        0 < len(value) <= 8 and _SCALARS.issuperset(map(type, value))
-    )
+def _is_short(values: Any) -> bool:
+    return 0 < len(values) <= 8 and _SCALARS.issuperset(map(type, values))

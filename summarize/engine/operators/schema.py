@@ -14,6 +14,14 @@ from summarize.engine.tensors.layout import Layout
 
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _QUERIES = {"dim", "numel", "size", "stride", "is_contiguous"}  # operators for nested tensors
+_UNSET = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
 _COPIES = {"clone", "_to_copy", "lift_fresh_copy", "_assert_tensor_metadata"}
 
 
@@ -45,8 +53,8 @@ class Op:
         return self.name.removesuffix("_")
 
     @property
-    def leaves_blank(self) -> bool:
-        return self.namespace == "aten" and "empty" in self.name
+    def leaves_unset(self) -> bool:
+        return self.name in _UNSET
 
     @property
     def qualified_name(self) -> str:

@@ -35,6 +35,10 @@ class Layout(NamedTuple):
     def strided(self) -> bool:
         return len(self.stride) == len(self.shape)
 
+    @property
+    def is_expanded(self) -> bool:
+        return 0 in self.stride and any(not a and b > 1 for a, b in zip(self.stride, self.shape))
+
     def numel(self) -> int:
         return prod(self.shape)
 

@@ -101,7 +101,7 @@ def top_function_mode_lifted() -> Iterator[None]:
 
 
 def append_node(graph: fx.Graph, kind: str, target: Any, args: Any, kwargs: Any) -> fx.Node:
-    """`create_node`, without its searches for a name and for symbolic sizes, or its index."""
+    """A quick `create_node` for a graph that is never searched: `find_nodes` misses the node."""
     node = fx.Node(graph, f"step_{graph._len}", kind, target, args, kwargs)
     graph._insert(node)
     graph._len += 1

@@ -61,8 +61,7 @@ def require_room_for(value: Any, x: Layout) -> None:
 
 
 def require_writable(x: Layout) -> None:
-    repeats = 0 in x.stride and any(step == 0 and size > 1 for size, step in zip(x.shape, x.stride))
-    require(not repeats, "cannot write to an expanded tensor")
+    require(not x.is_expanded, "cannot write to an expanded tensor")
 
 
 def axis_of(dim: int, ndim: int) -> int:
