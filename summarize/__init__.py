@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from summarize.api.old_pickles import answer_to_old_names
+from summarize.process.interpreter import headroom
 
 if TYPE_CHECKING:
     from summarize.api.autograd import autograd_graph
@@ -75,7 +76,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with headroom:  # or the classes that we define would set the cycle collector off
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
