@@ -50,8 +50,8 @@ def test_page(page, capsys, monkeypatch, tmp_path):
     real = EXAMPLE.sub(run, text)
     if os.environ.get("UPDATE_GOLDEN"):
         page.write_text(text := real, encoding="utf-8")
-    # A step's memory follows torch's own derivatives, which change from release to release.
-    if page.name != "memory.md" or torch.__version__.startswith("2.14."):
+    # Two pages show torch's own errors and derivatives, which change from release to release.
+    if page.name not in ("interface.md", "memory.md") or torch.__version__.startswith("2.14."):
         assert text == real
     for link in re.findall(r'(?:\]\(|src=")([\w./-]+)[#)"]', text):
         assert (page.parent / link).exists(), link
