@@ -66,7 +66,6 @@ def said(command, tmp_path):
         ("refused.py:ready -i input=1x2 -i input=2x2", "given twice"),
         ("refused.py:quit_early", "called sys.exit(3)"),
         ("refused.py:fail", "fail() failed: KeyError: 'width' (refused.py:"),
-        ("refused.py:plain -i 1x2 --quantize int8", "has no linear layers"),
         ("absent.py:Net", "there is no file"),
     ],
 )
@@ -93,6 +92,12 @@ def test_a_file_that_cannot_do_what_is_asked(said, tmp_path, words, reason):
     status, text = said(words)
     assert status == 2
     assert reason in text
+
+
+def test_nothing_to_quantize(said):
+    pytest.importorskip("bitsandbytes")
+    status, text = said("refused.py:plain -i 1x2 --quantize int8")
+    assert (status, "has no linear layers" in text) == (2, True)
 
 
 def test_a_method_is_a_target(said):
