@@ -15,7 +15,7 @@ from summarize.axes.sizes import IRREGULAR, ROUNDED, Sizes
 from summarize.axes.totals import Parts, Totals
 from summarize.capture.forward import Outcome, Setup
 from summarize.capture.inputs import Inputs
-from summarize.capture.retries import capture
+from summarize.capture.retries import capture, noting
 from summarize.records.failure import SIZES_WERE_CHOSEN
 from summarize.records.formulas import Formula
 from summarize.records.graph import Axis, Graph
@@ -50,7 +50,7 @@ def capture_example(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Out
 def _saying_what_was_chosen(outcome: Outcome, inputs: Inputs) -> Outcome:
     chosen = {name: size for name, size in inputs.axes.items() if name in inputs.open_axes}
     note = f"{SIZES_WERE_CHOSEN} {chosen}, and others fail too. Give some that work with axes=."
-    return outcome._replace(graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
+    return noting(outcome, note)
 
 
 def with_examples(inputs: Inputs, sizes: tuple[int, int, int] = _EXAMPLES[0]) -> Inputs:

@@ -42,7 +42,7 @@ def capture(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, In
         elif not isinstance(failure.error, OutOfSight):
             objection = ""
         outcome, inputs = adjusting(model, inputs, setup._replace(real=True, objection=objection))
-        outcome = _noting(outcome, f"The model ran for real, because {reason}.")
+        outcome = noting(outcome, f"The model ran for real, because {reason}.")
         if isinstance(failure.error, OutOfSight) and failure.error.__cause__:
             outcome = _with_unseen_work(outcome, failure.module)
     if inputs.blanks and outcome.read_made_up_values:
@@ -69,26 +69,26 @@ def _with_unseen_work(outcome: Outcome, path: str) -> Outcome:
     nodes[call.stop - 1] = replace(
         last, uncounted=(*last.uncounted, OUTSIDE_TORCH), bookkeeping=False
     )
-    return _noting(outcome._replace(graph=replace(graph, nodes=tuple(nodes))), UNSEEN_WORK)
+    return noting(outcome._replace(graph=replace(graph, nodes=tuple(nodes))), UNSEEN_WORK)
 
 
 def _checked_against_other_values(model: nn.Module, inputs: Inputs, outcome: Outcome) -> Outcome:
     """Mark the figures as guessed if they change with the values that we made up."""
     graph = outcome.graph
     if outcome.failure or graph.guessed:
-        return _noting(outcome, MADE_UP_VALUES) if outcome.failure else outcome
+        return noting(outcome, MADE_UP_VALUES) if outcome.failure else outcome
     other = attempt(
         model, inputs, outcome.setup._replace(tracer="hooks", values=False, contrast=True)
     )
     if other.failure or _figures(other.graph) == _figures(graph):
         differs = not other.failure and _shapes(other.graph) != _shapes(graph)
         return (
-            _noting(outcome, RANDOM_INPUT)
+            noting(outcome, RANDOM_INPUT)
             if differs and RANDOM_INPUT not in graph.notes
             else outcome
         )
     notes = tuple(note for note in graph.notes if note != RANDOM_INPUT)
-    return _noting(
+    return noting(
         outcome._replace(graph=replace(graph, guessed=True, notes=notes)),
         "The figures depend on the input's values, and those were made up. "
         "Pass input_data for exact ones.",
@@ -119,7 +119,7 @@ def _persisting(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
         return _persisting(model, inputs, setup._replace(copy_weights=True))
     if not setup.gradients and symptoms.needs_gradients(error):
         outcome = _persisting(model, inputs, setup._replace(gradients=True))
-        return _noting(
+        return noting(
             outcome, "The model needs gradients, so the peak includes what autograd saves."
         )
     return outcome
@@ -212,7 +212,7 @@ def inputs_behind(graph: Graph, failure: Failure) -> list[str]:
     return [str(name) for name in reached if nodes[str(name)].kind == "input"]
 
 
-def _noting(outcome: Outcome, note: str) -> Outcome:
+def noting(outcome: Outcome, note: str) -> Outcome:
     return outcome._replace(graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
 
 

@@ -51,7 +51,7 @@ class Ledger:
 
     def number_of(self, storage: Storage) -> int | None:
         """What the history calls it."""
-        return self._numbers.get(storage.entry)
+        return self._numbers.get(storage._entry)
 
     def charge(self, entry: weakref.ref[Storage], nbytes: int) -> None:
         """Add to the size of a storage, which may be new."""
@@ -70,7 +70,7 @@ class Storage:
     """One block of memory. It is on the ledger for as long as a tensor refers to it."""
 
     __slots__ = (
-        "__weakref__ entry born content is_constant is_own ledger nbytes protected writes".split()
+        "__weakref__ _entry born content is_constant is_own ledger nbytes protected writes".split()
     )
 
     def __init__(self, ledger: Ledger, nbytes: int, content: Content | None = None) -> None:
@@ -81,12 +81,12 @@ class Storage:
         self.protected = self.is_own = False  # whether a real run must not, or may, write to it
         self.is_constant = False  # made in this pass, from no input, weight, buffer or chance
         self.writes: list[tuple[int, Layout, Step]] | None = None
-        self.entry = weakref.ref(self, ledger.on_free)
-        ledger.charge(self.entry, nbytes)
+        self._entry = weakref.ref(self, ledger.on_free)
+        ledger.charge(self._entry, nbytes)
 
     def grow(self, nbytes: int) -> None:
         self.nbytes += nbytes
-        self.ledger.charge(self.entry, nbytes)
+        self.ledger.charge(self._entry, nbytes)
 
 
 class Track:
@@ -108,10 +108,7 @@ class Track:
     def record_write(self, step: Step) -> None:
         self.claim(step)
         storage = self.storage
-        if (
-            storage.writes is None
-            or self.layout.numel() * self.layout.dtype.itemsize == storage.nbytes
-        ):
+        if storage.writes is None or self.layout.element_bytes() == storage.nbytes:
             storage.writes = []
         storage.writes.append((self.stamp, self.layout, step))
 

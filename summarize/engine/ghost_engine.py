@@ -111,12 +111,10 @@ class GhostEngine(GhostSupply):
                 raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
             contents.append(content)
             depends |= content.depends
+        if kwargs and kwargs.get("device") is not None:
+            kwargs["device"] = self.place(kwargs["device"])
         # 1, 1.0 and True are equal as keys, but promote differently.
-        key: Any = (op, args, *map(type, args))
-        if kwargs:
-            if kwargs.get("device") is not None:
-                kwargs["device"] = self.place(kwargs["device"])
-            key = (key, *kwargs.items())
+        key = (op, args, *map(type, args), *kwargs.items())
         try:
             plan = self._plans.get(key)
         except (TypeError, NotImplementedError):

@@ -80,7 +80,7 @@ class GhostSupply(Engine):
         else:
             content = _content_of(tensor, memory)
             storage = Storage(self.ledger, min(nbytes, memory.nbytes()), content)
-            self._borrowed[memory] = storage.entry
+            self._borrowed[memory] = weakref.ref(storage)
         ghost = make_ghost(Track(layout, storage), self.evaluator, tensor.requires_grad)
         if type(tensor) not in (nn.Parameter, Tensor):
             ghost.__class__ = ghost_class(type(tensor))
@@ -94,7 +94,7 @@ class GhostSupply(Engine):
         if known is None:
             shape, stride, dtype, device, offset = facts
             layout = Layout(tuple(shape), stride, dtype, self.place(device), offset)
-            known = self._layouts[facts] = layout, layout.numel() * dtype.itemsize
+            known = self._layouts[facts] = layout, layout.element_bytes()
         return known
 
     def make_weight(self, ghost: Ghost) -> None:

@@ -133,7 +133,7 @@ def _back(packed: Any) -> Tensor:
 def _charge_scratch(engine: Engine, call: OpCall, macs: int | None) -> None:
     """Softmax's derivative first multiplies its two operands, in SoftMax.cu."""
     if call.op.name == "_softmax_backward_data":
-        Storage(engine.ledger, call.tracks[1].layout.numel() * call.tracks[1].layout.dtype.itemsize)
+        Storage(engine.ledger, call.tracks[1].layout.element_bytes())
 
 
 class NamesCuda(TorchFunctionMode):

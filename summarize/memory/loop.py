@@ -147,7 +147,7 @@ class LoopTracer(HookTracer):
     def _charge_copies(self, call: OpCall) -> None:
         """An expanded operand, such as the gradient of a sum, is written out for the kernel."""
         expanded = [track.layout for track in call.tracks if track.layout.is_expanded]
-        if nbytes := sum(layout.numel() * layout.dtype.itemsize for layout in expanded):
+        if nbytes := sum(layout.element_bytes() for layout in expanded):
             Storage(self.engine.ledger, nbytes)
 
     def _add_up_saved(self) -> None:

@@ -69,20 +69,15 @@ class Item:
     def add_children(self, children: list[Item]) -> None:
         self.children += children
         for child in children:
-            copies = child.repeat
-            if child.params:
-                self.params += child.params * copies
-                self.trainable += child.trainable * copies
-            self.macs += child.macs * copies
-            self.activation_bytes += child.activation_bytes * copies
-            if not child.exact:
-                self.exact = False
-            if child.guessed:
-                self.guessed = True
-            if child.holds_alarm or child.alarm:
-                self.holds_alarm = True
+            self.params += child.params * child.repeat
+            self.trainable += child.trainable * child.repeat
+            self.macs += child.macs * child.repeat
+            self.activation_bytes += child.activation_bytes * child.repeat
+            self.exact &= child.exact
+            self.guessed |= child.guessed
+            self.holds_alarm |= child.holds_alarm or bool(child.alarm)
             if child.grad_norm is not None:
-                norm = child.grad_norm_of_copies if copies > 1 else child.grad_norm
+                norm = child.grad_norm_of_copies if child.repeat > 1 else child.grad_norm
                 self.grad_norm = joint_norm([self.grad_norm, norm])
             if not child.modes <= self.modes:
                 self.modes |= child.modes

@@ -23,7 +23,7 @@ class Outline:
     """Builds the items of one graph."""
 
     def __init__(self, graph: Graph, flow: Flow) -> None:
-        self._graph, self._flow, self._measured = graph, flow, graph.measured
+        self._graph, self._flow = graph, flow
         self._modules = {module.path: module for module in graph.modules}
         self._times_called = Counter([call.module for call in graph.calls])
         self._active = {""} if graph.calls else set()
@@ -57,7 +57,7 @@ class Outline:
         module = self._modules[path]
         item = self._item_for(module, caller)
         item.start, item.stop = shown_before[call.start], shown_before[call.stop]
-        if self._times_called[path] > 1 and self._measured:
+        if self._times_called[path] > 1 and graph.measured:
             item.marks += (Mark(Oddity.CALLS, self._times_called[path]),)
         is_first = path not in self._visited
         self._visited.add(path)
@@ -73,7 +73,7 @@ class Outline:
         return item
 
     def _count_layer(self, item: Item, module: Module) -> None:
-        if self._measured:
+        if self._graph.measured:
             self._count(item, self._held_by(module).values())
             for idle in filter(self._is_dead_weight, self._submodules.get(module.path, ())):
                 item.marks += (Mark(Oddity.PART_NEVER_RAN, _relative(idle.path, module.path)),)
@@ -88,12 +88,11 @@ class Outline:
         children, hidden_bytes, position = [], 0, calls[index].start
         for inner in [*self._inner_calls.get(index, ()), None]:
             stop = calls[index].stop if inner is None else calls[inner].start
-            while position < stop:
-                if shown_before[position + 1] > shown_before[position]:
-                    children.append(self._step(shown_before[position], module))
+            for at in range(position, stop):
+                if shown_before[at + 1] > shown_before[at]:
+                    children.append(self._step(shown_before[at], module))
                 else:
-                    hidden_bytes += nodes[position].activation_bytes
-                position += 1
+                    hidden_bytes += nodes[at].activation_bytes
             if inner is not None:
                 children.append(self._call(inner, module.path))
                 position = calls[inner].stop

@@ -135,12 +135,7 @@ def _joins_nothing(step: Step) -> bool:
 
 def _carries_signal(step: Step, fed_by_signal: bool) -> bool:
     """Whether the step holds data or learned values, rather than masks, indices or positions."""
+    dtypes = {output.dtype for output in step.outputs}
     if step.kind == "input":
-        dtypes = {output.dtype for output in step.outputs}
         return not (dtypes and dtypes <= _NOT_SIGNALS) and "mask" not in step.name
-    if not (fed_by_signal or step.weights or step.random):
-        return False
-    for output in step.outputs:
-        if output.dtype != "bool":
-            return True
-    return not step.outputs
+    return dtypes != {"bool"} and (fed_by_signal or bool(step.weights) or step.random)

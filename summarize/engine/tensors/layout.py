@@ -42,6 +42,10 @@ class Layout(NamedTuple):
     def numel(self) -> int:
         return prod(self.shape)
 
+    def element_bytes(self) -> int:
+        """What a dense copy would take."""
+        return self.numel() * self.dtype.itemsize
+
     def span(self) -> int:
         """The number of elements from the first one to the last."""
         shape, stride = self[:2]
