@@ -66,7 +66,7 @@ def differences(a: Graph, b: Graph) -> Differences:
     """Align two models by structure, so that an insertion does not change what follows."""
     with_ops = a.measured and b.measured
     title = f"{a.modules[0].type} → {b.modules[0].type}"
-    own_notes = attributed([("Before", a.notes), ("After", b.notes)])
+    own_notes = attributed([("Before", a.note_texts), ("After", b.note_texts)])
     if is_of_weights := a.is_only_weights or b.is_only_weights:
         a, b = _as_weights(a), _as_weights(b)
     designs: dict[object, int] = {}

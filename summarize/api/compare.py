@@ -39,5 +39,5 @@ def _entry(name: str, s: Summary) -> Entry:
         s.peak_bytes,
         s.macs_exact,
         graph.guessed,
-        graph.notes,
+        graph.note_texts,
     )

@@ -209,6 +209,11 @@ class Graph:
         return self.origin in ("forward", "scan")
 
     @property
+    def note_texts(self) -> tuple[str, ...]:
+        """The notes that are printed with the summary, as sentences."""
+        return tuple(map(str, self.notes))
+
+    @property
     def is_only_weights(self) -> bool:
         """Whether it was read from a file of weights, which does not say what is trainable."""
         return self.modules[0].training is None and not self.nodes

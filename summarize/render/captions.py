@@ -123,6 +123,6 @@ def closing_lines(view: View, page: Page, *more_notes: str) -> list[Line]:
     lines: list[Line] = [[], *page.paragraph(WHOLE_MODEL, "dim")] if view.options.focus else [[]]
     for label, text in totals(view):
         lines += page.paragraph(text, label=f"{label:<12}")
-    for note in (*view.graph.notes, *more_notes):
+    for note in (*view.graph.note_texts, *more_notes):
         lines += page.paragraph(note, "dim", f"{'Note':<12}", "dim")
     return lines

@@ -69,7 +69,7 @@ def render(view: View, page: Page) -> str:
         for layer, *row in zip(layers, *columns)
     ]
     facts = [f"{label}: {text}" for label, text in captions.totals(view)]
-    facts += [*alarms(view.graph), *view.graph.notes]
+    facts += [*alarms(view.graph), *view.graph.note_texts]
     whole = _paragraph(r"\linewidth")
     across = rf"\multicolumn{{{len(shown) + 1}}}{{{whole}}}"
     is_long = len(body) + len(facts) > _ROWS_ON_A_PAGE

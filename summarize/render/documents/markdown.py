@@ -43,7 +43,7 @@ def render(view: View, page: Page, *, graph: bool = False) -> str:
     blocks = [f"**{words(view.graph.modules[0].type)}**{details}"]
     blocks += [f"> {words(alarm)}" for alarm in alarms(view.graph)]
     blocks.append(pipe_table(headers, list(zip(layers, *columns)), right))
-    facts = [*captions.totals(view), *(("Note", note) for note in view.graph.notes)]
+    facts = [*captions.totals(view), *(("Note", note) for note in view.graph.note_texts)]
     blocks.append("\n".join(f"- **{label}:** {words(text)}" for label, text in facts))
     if graph:
         blocks.append(f"```mermaid\n{mermaid.render(view, page)}\n```")

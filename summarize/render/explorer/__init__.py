@@ -72,7 +72,7 @@ def _static_table(view: View) -> str:
     body = "\n".join(row("td", texts) for texts in zip(layers, *columns))
     facts = [captions.WHOLE_MODEL] * bool(view.options.focus)
     facts += [f"{label}: {text}" for label, text in captions.totals(view)]
-    sentences = [*alarms(view.graph), *facts, *view.graph.notes]
+    sentences = [*alarms(view.graph), *facts, *view.graph.note_texts]
     return (
         f"<p><b>{_text(captions.title(view))}</b></p>\n<table>\n{header}\n{body}\n</table>\n"
         f"<p>{'<br>'.join(map(_text, sentences))}</p>"

@@ -65,7 +65,7 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
         "columns": [_column(name, texts[name]) for name in _COLUMNS],
         "byNeed": [_COLUMNS.index(name) for name in by_need if any(texts[name])],
         "measures": [_measure(at, whole) for at in range(len(_MEASURES))],
-        "notes": [page.text(note) for note in graph.notes],
+        "notes": [page.text(note) for note in graph.note_texts],
         "colours": {name: colour.line for name, colour in COLOURS.items()},
         "rows": rows,
         "edges": [
