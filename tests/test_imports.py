@@ -16,11 +16,10 @@ ORDER = """
     capture.recording capture.tracers capture axes memory scanning
     analysis view view.layout
     render render.terminal render.pictures render.documents render.reports render.explorer
-    api torchinfo
-    cli.targets cli.targets.checkpoints cli.targets.hubs cli.targets.guessing cli __main__
+    loaders loaders.checkpoints loaders.hubs loaders.guessing api torchinfo cli __main__
 """.split()
 RUN_MODELS = ("engine", "capture", "axes", "memory", "scanning")
-MAY_USE_TORCH = (*RUN_MODELS, "api", "torchinfo", "cli")
+MAY_USE_TORCH = (*RUN_MODELS, "loaders", "api", "torchinfo", "cli")
 SOURCES = sorted(set((ROOT / "summarize").rglob("*.py")) - {ROOT / "summarize" / "__init__.py"})
 
 
@@ -71,7 +70,7 @@ def test_imports_point_one_way(path):
         "from .layout import lanes",
         "from .. import render",
         "def late(): from ..api.result import Summary",
-        "from summarize.engine import base",
+        "from summarize.engine import recording_mode",
         "from torch import nn",
     ],
 )

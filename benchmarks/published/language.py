@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.published import Row, training_memory
-from summarize.cli.tuning import tuned
+from summarize.loaders.tuning import tuned
 
 
 def fitcheck():

@@ -13,8 +13,8 @@ from summarize.analysis.upstream import rounding_before, source_name, stride_bef
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
 from summarize.records.graph import Graph
-from summarize.records.obstacles import NO_ROOM, TOO_LARGE
 from summarize.records.units import shape_text
+from summarize.records.unsupported import NO_ROOM, TOO_LARGE
 
 _ELEMENTWISE = {"add", "sub", "mul", "div", "where", "maximum", "minimum", "masked_fill", "pow"}
 _ELEMENTWISE |= {"mse_loss", "l1_loss", "and", "or", "eq", "lerp"}

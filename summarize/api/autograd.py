@@ -11,7 +11,7 @@ from summarize.api.result import Summary
 from summarize.api.summary import unwrap
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
-from summarize.engine.tensors.layout import dtype_name, is_ordinary
+from summarize.engine.tensors.meta import dtype_name, is_ordinary
 from summarize.process.progress import working
 from summarize.records.graph import Call, Graph, Module, Node, TensorInfo, UniqueNames, Weight
 from summarize.records.units import shape_text

@@ -26,8 +26,8 @@ from summarize.process.progress import working
 from summarize.records import symptoms
 from summarize.records.cards import card_of_size
 from summarize.records.memory import Footprint
-from summarize.records.obstacles import Obstacle
 from summarize.records.units import parse_bytes, shape_text
+from summarize.records.unsupported import Obstacle
 from summarize.render.reports.memory import MemoryReport
 
 Optimizer = str | Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None

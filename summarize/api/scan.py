@@ -14,8 +14,8 @@ from summarize.api.summary import unwrap
 from summarize.capture.recording.assemble import assemble
 from summarize.capture.recording.modules import Inventory
 from summarize.capture.recording.recorder import Recorder
-from summarize.engine.real_engine import RealEngine
-from summarize.engine.tensors.packing import Packings
+from summarize.engine.real_mode import RealEngine
+from summarize.engine.tensors.weight_formats import Packings
 from summarize.process.interrupts import HeldInterrupts
 from summarize.process.progress import working
 from summarize.records.graph import Module

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from summarize.capture.forward import hooked
 from summarize.capture.inputs import Blank, Inputs
+from summarize.capture.model_copy import Twin
 from summarize.capture.recording.recorder import Recorder
 from summarize.capture.tracers.hooks import HookTracer
-from summarize.capture.twin import Twin
-from summarize.engine.ghost_engine import GhostEngine
 from summarize.engine.operators.schema import flatten
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
 from summarize.records import symptoms
 

@@ -17,6 +17,7 @@ from torch.fx.proxy import TraceError
 
 from summarize.capture.inputs import Inputs
 from summarize.capture.late_layers import layers_built, stray_layer
+from summarize.capture.model_copy import Twin
 from summarize.capture.recording import callsite
 from summarize.capture.recording.assemble import assemble
 from summarize.capture.recording.modules import Inventory
@@ -25,16 +26,15 @@ from summarize.capture.recording.values import ValueObserver
 from summarize.capture.tracers.fx import FxTracer
 from summarize.capture.tracers.fx_graph import GraphBuilder
 from summarize.capture.tracers.hooks import Given, HookTracer, Mishap
-from summarize.capture.twin import Twin
-from summarize.engine.base import MAX_OPERATORS, Engine
 from summarize.engine.dataflow import Step
-from summarize.engine.ghost_engine import GhostEngine
-from summarize.engine.real_engine import RealEngine
+from summarize.engine.real_mode import RealEngine
+from summarize.engine.recording_mode import MAX_OPERATORS, Engine
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
 from summarize.records.graph import Graph
-from summarize.records.obstacles import (
+from summarize.records.unsupported import (
     READS_MEMORY,
     NeedsRealRun,
     Obstacle,

@@ -28,7 +28,7 @@ from summarize.capture.references import (
     items_of,
     scopes_of,
 )
-from summarize.engine.ghost_tensor import Ghost
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors.containers import slots_of
 
 # Beyond these it is data and not state: we do not look inside the items, or keep the array's bytes.

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from summarize.capture.model_copy import Twin
 from summarize.capture.sizes import check_axes, parse_sizes
-from summarize.capture.twin import Twin
-from summarize.engine.base import Engine
+from summarize.engine.recording_mode import Engine
 from summarize.engine.tensors.containers import tensors_in
-from summarize.engine.tensors.layout import CPU, Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import CPU, Layout, Shape, contiguous_strides
 from summarize.process.progress import working
 from summarize.records.failure import BATCH_WAS_ADDED
 from summarize.records.units import shape_text

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from summarize.capture.model_copy import Twin
 from summarize.capture.recording.callsite import current_user_line
-from summarize.capture.twin import Twin
 from summarize.records import symptoms
 from summarize.records.failure import BUILT_IN_FORWARD
 

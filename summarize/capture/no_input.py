@@ -11,15 +11,15 @@ from torch import fx, nn
 from torch.fx.proxy import GraphAppendingTracer
 
 from summarize.capture.forward import TracerName, hooked, set_mode
+from summarize.capture.model_copy import Twin
 from summarize.capture.recording import callsite
 from summarize.capture.recording.assemble import assemble
 from summarize.capture.recording.modules import Inventory
 from summarize.capture.recording.recorder import Recorder, is_builtin_layer
 from summarize.capture.tracers.hooks import HookTracer
-from summarize.capture.twin import Twin
 from summarize.engine.dataflow import Step
-from summarize.engine.ghost_engine import GhostEngine
 from summarize.engine.operators.names import function_name
+from summarize.engine.shape_mode import GhostEngine
 from summarize.records.graph import Graph
 
 _METADATA = {"shape", "size", "dim", "ndim", "dtype", "device", "numel", "len"}

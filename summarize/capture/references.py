@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.tensors.containers import attributes_of, is_record
-from summarize.engine.tensors.packing import PLACERS
+from summarize.engine.tensors.weight_formats import PLACERS
 
 # How far we follow objects from a module: to its caches and settings, not round the program.
 OBJECTS_DEEP = 4

@@ -18,7 +18,7 @@ from summarize.engine.unseen import OUTSIDE_TORCH
 from summarize.records import symptoms
 from summarize.records.failure import MADE_UP_VALUES, Failure
 from summarize.records.graph import Graph
-from summarize.records.obstacles import MAX_ELEMENTS, NeedsRealRun, OutOfSight, WritesToWeights
+from summarize.records.unsupported import MAX_ELEMENTS, NeedsRealRun, OutOfSight, WritesToWeights
 
 # We repeat a failed pass for real to be sure that the fault is not ours, but not at any price.
 _MAX_BYTES_TO_CONFIRM = 8 << 30

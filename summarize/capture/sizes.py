@@ -7,7 +7,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from summarize.records.obstacles import MAX_ELEMENTS, TOO_LARGE
+from summarize.records.unsupported import MAX_ELEMENTS, TOO_LARGE
 
 Size = tuple[int | str, ...]  # a string names an axis
 _EXAMPLE = "such as (1, 3, 224, 224)"

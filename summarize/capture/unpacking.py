@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from summarize.capture.references import ATOMS, is_the_users
-from summarize.engine.base import Engine
-from summarize.engine.ghost_engine import GhostEngine
+from summarize.engine.recording_mode import Engine
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.packing import PLACERS, UNPACKED, Packed, Packing, Packings
+from summarize.engine.tensors.weight_formats import PLACERS, UNPACKED, Packed, Packing, Packings
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _OFFLOADER, _BEFORE_OFFLOADING = "_hf_hook", "_old_forward"

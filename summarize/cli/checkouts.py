@@ -14,7 +14,7 @@ from pathlib import Path
 
 from summarize.cli.advice import message_for
 from summarize.cli.rows import Row
-from summarize.cli.targets import Target
+from summarize.loaders import Target
 
 Work = Callable[[Target], list[Row]]
 # The other process finds summarize where we did, and is then given its search path.

@@ -17,10 +17,10 @@ from summarize.cli.arguments import STEP_OPTIONS, VIEW_OPTIONS, given
 from summarize.cli.budgets import within_budgets
 from summarize.cli.checkouts import apart, at_revision
 from summarize.cli.inputs import call_for
-from summarize.cli.opening import opened
 from summarize.cli.output import deliver, say
 from summarize.cli.rows import Row, rows_of
-from summarize.cli.targets import Target
+from summarize.loaders import Target
+from summarize.loaders.opening import opened
 from summarize.records.cards import parse_card
 from summarize.records.units import parse_bytes
 from summarize.records.view_options import ViewOptions

@@ -11,9 +11,9 @@ import summarize
 from summarize.api.result import Summary, graph_of, with_notes
 from summarize.cli.arguments import Size
 from summarize.cli.inputs import alternatives, call_for
-from summarize.cli.opening import opened
-from summarize.cli.targets import Target
-from summarize.cli.targets.built import Built
+from summarize.loaders import Target
+from summarize.loaders.built import Built
+from summarize.loaders.opening import opened
 
 
 class Row(NamedTuple):

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from summarize.engine.tensors.layout import Layout, covers, may_overlap
+from summarize.engine.tensors.meta import Layout, covers, may_overlap
 from summarize.records.graph import Kind, TensorInfo
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from summarize.engine.dataflow import Track
 from summarize.engine.operators.schema import Op, flatten, map_layouts
 from summarize.engine.operators.seeded import PrivateRandom
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout
+from summarize.engine.tensors.meta import Layout
 from summarize.process.progress import pulse
-from summarize.records.obstacles import NeedsRealRun
+from summarize.records.unsupported import NeedsRealRun
 
 # What a content depends on, as bits: parameters, tensors on the meta device, and `input_size`.
 WEIGHTS, MISSING, MADE_UP = 1, 2, 4

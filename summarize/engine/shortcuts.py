@@ -17,12 +17,12 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.nn import functional
 
-from summarize.engine.ghost_tensor import Ghost
 from summarize.engine.operators.macs import has_formulas_for_torch
 from summarize.engine.operators.recurrent import RECURRENT, pad_packed, whole_sequence
 from summarize.engine.operators.schema import Op, describe
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import contiguous_strides
+from summarize.engine.tensors.meta import contiguous_strides
 
 aten = torch.ops.aten
 Whole = tuple[Op, Any]

@@ -19,10 +19,10 @@ from torch import Tensor
 from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
-from summarize.engine.base import Engine, OpCall
 from summarize.engine.dataflow import Storage
-from summarize.engine.ghost_tensor import Ghost
 from summarize.engine.operators.recurrent import RECURRENT
+from summarize.engine.recording_mode import Engine, OpCall
+from summarize.engine.shape_tensor import Ghost
 from summarize.memory import kernels, torch_internals
 from summarize.memory.autocast import casts, listed_operators, outside_autocast, with_autocast
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from summarize.capture.inputs import positional_names
 from summarize.capture.recording.caches import Cache, cache_in
-from summarize.records.obstacles import Obstacle
+from summarize.records.unsupported import Obstacle
 
 
 class Decoder:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.capture.inputs import parameters_of
-from summarize.engine.tensors.layout import Shape
+from summarize.engine.tensors.meta import Shape
 
 KINDS = ("the likelier classes", "the other classes", "numbers")
 NAMES = ("labels", "targets")

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from summarize.capture.recording.recorder import Recorder
 from summarize.capture.tracers.hooks import HookTracer
-from summarize.engine.base import MAX_OPERATORS, OpCall
 from summarize.engine.dataflow import Storage
-from summarize.engine.ghost_engine import GhostEngine
 from summarize.engine.lazy_values import MISSING, WEIGHTS, Content
+from summarize.engine.recording_mode import MAX_OPERATORS, OpCall
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
 from summarize.memory.cuda import NamesCuda
 from summarize.memory.ranks import Rank

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from summarize.engine.ghost_tensor import Ghost
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors.containers import tensors_in
 from summarize.memory import torch_internals
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.dataflow import Storage
-from summarize.engine.ghost_engine import GhostEngine
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
-from summarize.engine.tensors.packing import Packed
+from summarize.engine.tensors.weight_formats import Packed
 
 _BUCKET_BYTES = 25 << 20
 

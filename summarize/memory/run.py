@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from summarize.capture.recording.modules import Inventory
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import dtype_name
+from summarize.engine.tensors.meta import dtype_name
 from summarize.memory.allocator import MIB, Allocator
 from summarize.memory.decoding import Decoder
 from summarize.memory.labels import NAMES

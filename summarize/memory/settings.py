@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.capture.inputs import parse_dtype
-from summarize.engine.tensors.layout import dtype_name
+from summarize.engine.tensors.meta import dtype_name
 from summarize.engine.tensors.torch_private import wrapped_module
 from summarize.memory import torch_internals
 from summarize.process.progress import working

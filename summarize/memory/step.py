@@ -12,12 +12,12 @@ from torch.nn.parameter import is_lazy
 
 from summarize.capture.forward import hooked, set_mode
 from summarize.capture.inputs import Inputs
+from summarize.capture.model_copy import Twin
 from summarize.capture.recording.modules import Inventory
 from summarize.capture.recording.recorder import Recorder
-from summarize.capture.twin import Twin
-from summarize.engine.ghost_engine import GhostEngine
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import CPU, Layout, contiguous_strides
+from summarize.engine.tensors.meta import CPU, Layout, contiguous_strides
 from summarize.memory import torch_internals
 from summarize.memory.cuda import as_on_cuda
 from summarize.memory.labels import usual_labels

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 
 from summarize.capture.recording.statistics import is_finite
 from summarize.capture.recording.values import ValueObserver
-from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step
+from summarize.engine.recording_mode import Engine
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import is_ordinary
+from summarize.engine.tensors.meta import is_ordinary
 from summarize.records.graph import Alarm, Nonfinite, Weight
 from summarize.scanning.depth import is_gauged, trend_of
 

@@ -11,9 +11,9 @@ from torch import nn
 import summarize
 from examples.cnn import Net
 from summarize.cli.arguments import parse_size
-from summarize.cli.opening import open_target
-from summarize.cli.targets import Target
-from summarize.cli.tuning import tuned
+from summarize.loaders import Target
+from summarize.loaders.opening import open_target
+from summarize.loaders.tuning import tuned
 from tests.conftest import ROOT
 from tests.models import torchscript
 

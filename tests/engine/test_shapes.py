@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from summarize.engine.operators.schema import describe
 from summarize.engine.operators.shapes import apply_own_rule, infer
 from summarize.engine.operators.shapes.rules import RULES, Refused, Unsure
-from summarize.engine.tensors.layout import layout_of, may_overlap
+from summarize.engine.tensors.meta import layout_of, may_overlap
 from tests.engine.calls import CALLS, pair
 from tests.engine.dice import Dice
 from tests.engine.view_calls import VIEWS

@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 
 from summarize.capture.recording.callsite import locals_of
-from summarize.records.obstacles import TooLong
+from summarize.records.unsupported import TooLong
 
 STEPS_BETWEEN_LOOKS = 5_000
 _PACKAGE = __name__.partition(".")[0]

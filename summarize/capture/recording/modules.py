@@ -12,11 +12,11 @@ from torch.nn.parameter import is_lazy
 
 from summarize.capture.recording.recorder import Recorder
 from summarize.engine.dataflow import WeightUse
-from summarize.engine.ghost_tensor import Ghost
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import parts_of
-from summarize.engine.tensors.layout import dtype_name
-from summarize.engine.tensors.packing import Packed, Packing, Packings
+from summarize.engine.tensors.meta import dtype_name
+from summarize.engine.tensors.weight_formats import Packed, Packing, Packings
 from summarize.records.graph import Module, UniqueNames, Weight, join_path
 
 

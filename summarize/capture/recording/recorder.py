@@ -13,17 +13,17 @@ from torch.jit import ScriptModule
 from summarize.capture.recording.caches import cache_in
 from summarize.capture.recording.endless import STEPS_BETWEEN_LOOKS, refuse_endless_loop
 from summarize.capture.recording.values import ValueObserver
-from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step, Track
-from summarize.engine.ghost_tensor import Ghost
 from summarize.engine.operators.names import function_name, spell_arguments
+from summarize.engine.recording_mode import Engine
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import named_tensors, part_name, parts_of, tensors_in
-from summarize.engine.tensors.layout import Layout, dtype_name
+from summarize.engine.tensors.meta import Layout, dtype_name
 from summarize.engine.unseen import OUTSIDE_TORCH
 from summarize.process.interpreter import MAX_NESTING
 from summarize.records.graph import Kind, TensorInfo
-from summarize.records.obstacles import TooLong
+from summarize.records.unsupported import TooLong
 
 MAX_STEPS_PER_CALL = 100_000
 SAME_AS = "same as "  # starts the remark on a tensor that is given a second time

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.parameter import is_lazy
 
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import is_ordinary
+from summarize.engine.tensors.meta import is_ordinary
 from summarize.records.graph import Stats, Thumbnail
 
 BINS = 12

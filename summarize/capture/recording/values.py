@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from summarize.capture.recording import callsite
 from summarize.capture.recording.statistics import is_finite, kernels, statistics
-from summarize.engine.base import Engine
 from summarize.engine.dataflow import Step, WeakRegistry
+from summarize.engine.recording_mode import Engine
 from summarize.engine.tensors import torch_private
 from summarize.records.graph import Alarm, Nonfinite, Phase, Stats, TensorInfo, Weight, join_path
 

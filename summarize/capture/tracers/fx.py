@@ -22,7 +22,7 @@ from summarize.capture.tracers.fx_graph import GraphBuilder
 from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
-from summarize.records.obstacles import NoTrueGraph
+from summarize.records.unsupported import NoTrueGraph
 
 State = list[object]
 

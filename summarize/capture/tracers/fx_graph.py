@@ -15,8 +15,8 @@ from torch import Tensor, fx, nn
 
 from summarize.capture.recording.recorder import Recorder
 from summarize.engine.dataflow import Storage
-from summarize.engine.ghost_tensor import Ghost
 from summarize.engine.operators.names import function_name
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import (
     attributes_of,
@@ -26,7 +26,7 @@ from summarize.engine.tensors.containers import (
     tensors_in,
     tuple_like,
 )
-from summarize.records.obstacles import NoTrueGraph
+from summarize.records.unsupported import NoTrueGraph
 
 # Values that can be written in a graph's code.
 LITERALS = frozenset(

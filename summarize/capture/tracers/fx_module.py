@@ -17,11 +17,11 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from summarize.capture.recording.recorder import Recorder, is_builtin_layer
 from summarize.capture.tracers.fx_graph import LITERALS, GraphBuilder, require_same
-from summarize.engine.ghost_tensor import Ghost
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in, tuple_like
 from summarize.records.graph import UniqueNames
-from summarize.records.obstacles import NoTrueGraph
+from summarize.records.unsupported import NoTrueGraph
 
 Autocast = tuple[str, torch.dtype, bool]  # the device's type, the dtype, and whether it is on
 _STAND_INS: dict[Any, Any] = {

@@ -9,7 +9,7 @@ from typing import Any
 from summarize.engine.operators.free import is_free
 from summarize.engine.operators.schema import Op, flatten
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout
+from summarize.engine.tensors.meta import Layout
 
 Formula = Callable[[Any, list[Layout]], int | None]
 _FORMULAS: dict[str, Formula] = {}

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout
+from summarize.engine.tensors.meta import Layout
 
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _QUERIES = {"dim", "numel", "size", "stride", "is_contiguous"}  # operators for nested tensors

@@ -12,7 +12,7 @@ import torch
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.schema import Op, flatten, overloads_of
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import CPU, Layout
+from summarize.engine.tensors.meta import CPU, Layout
 
 
 class PrivateRandom:

@@ -21,9 +21,9 @@ from summarize.engine.operators.shapes.pointwise import is_pointwise, pointwise
 from summarize.engine.operators.shapes.rules import RULES, NeedsValues, Refused
 from summarize.engine.operators.shapes.structured import allocate_results
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import CPU, META, Layout, is_ordinary, layout_of
+from summarize.engine.tensors.meta import CPU, META, Layout, is_ordinary, layout_of
 from summarize.records import symptoms
-from summarize.records.obstacles import NeedsRealRun
+from summarize.records.unsupported import NeedsRealRun
 
 __all__ = ["NeedsValues", "apply_own_rule", "infer", "layouts_of_result"]
 

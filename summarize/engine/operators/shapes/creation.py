@@ -17,7 +17,7 @@ from summarize.engine.operators.shapes.rules import (
     rule,
     strides_following,
 )
-from summarize.engine.tensors.layout import CPU, Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import CPU, Layout, Shape, contiguous_strides
 
 
 def _is_plain(options: dict[str, Any]) -> bool:

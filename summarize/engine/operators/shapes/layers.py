@@ -22,7 +22,7 @@ from summarize.engine.operators.shapes.rules import (
     window_count,
 )
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout, Shape, strides_in_order
+from summarize.engine.tensors.meta import Layout, Shape, strides_in_order
 
 _HALVES = (torch.bfloat16, torch.float16)
 

@@ -16,7 +16,7 @@ from summarize.engine.operators.shapes.rules import (
     strides_following,
 )
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import CPU, Layout
+from summarize.engine.tensors.meta import CPU, Layout
 
 # Element-wise, though some releases of torch do not tag them so.
 _UNTAGGED = {"celu", "elu", "floor_divide", "gelu", "hardsigmoid", "hardswish", "hardtanh"}

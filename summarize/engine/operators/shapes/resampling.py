@@ -15,7 +15,7 @@ from summarize.engine.operators.shapes.rules import (
     rule,
     window_count,
 )
-from summarize.engine.tensors.layout import Layout, Shape
+from summarize.engine.tensors.meta import Layout, Shape
 
 
 def _pooled(

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import CPU, Layout, Shape, contiguous_strides, strides_in_order
+from summarize.engine.tensors.meta import CPU, Layout, Shape, contiguous_strides, strides_in_order
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}

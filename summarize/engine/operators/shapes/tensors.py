@@ -20,7 +20,7 @@ from summarize.engine.operators.shapes.rules import (
     rule,
 )
 from summarize.engine.operators.shapes.views import unsqueeze
-from summarize.engine.tensors.layout import Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import Layout, Shape, contiguous_strides
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
 

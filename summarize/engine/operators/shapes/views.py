@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from summarize.engine.operators.shapes.rules import axis_of, require, rule
-from summarize.engine.tensors.layout import Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import Layout, Shape, contiguous_strides
 
 
 def _seen_as(x: Layout, shape: Sequence[int], stride: Sequence[int], skip: int = 0) -> Layout:

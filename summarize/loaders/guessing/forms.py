@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from summarize.cli.targets.guessing.declared import Declared, Medium, medium_of
-from summarize.engine.tensors.layout import Shape
+from summarize.engine.tensors.meta import Shape
+from summarize.loaders.guessing.declared import Declared, Medium, medium_of
 
 TOKENS = 128
 _PROMPT_TOKENS = 77  # as CLIP gives to a diffusion model

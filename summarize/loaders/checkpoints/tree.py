@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
-from summarize.cli.targets.checkpoints.packed import unpacked
-from summarize.cli.targets.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.packed import unpacked
+from summarize.loaders.checkpoints.stored import Stored
 from summarize.records.graph import Graph, Module, Weight, lineage
 from summarize.records.units import listing, shape_text
 

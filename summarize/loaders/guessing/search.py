@@ -13,11 +13,11 @@ from typing import Any
 from summarize.capture.forward import Outcome, Setup
 from summarize.capture.inputs import prepare_inputs
 from summarize.capture.retries import adjusting, inputs_behind
-from summarize.cli.targets.guessing import companions
-from summarize.cli.targets.guessing.declared import Declared, Medium, medium_of
-from summarize.cli.targets.guessing.forms import shapes_for
-from summarize.cli.targets.guessing.mending import mended
-from summarize.engine.tensors.layout import Shape
+from summarize.engine.tensors.meta import Shape
+from summarize.loaders.guessing import companions
+from summarize.loaders.guessing.declared import Declared, Medium, medium_of
+from summarize.loaders.guessing.forms import shapes_for
+from summarize.loaders.guessing.mending import mended
 from summarize.records import symptoms
 from summarize.records.graph import Graph, lineage
 

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Shape, dtype_name, is_parameter
+from summarize.engine.tensors.meta import Shape, dtype_name, is_parameter
 
 # Their wrappers and hooks only fetch weights and move tensors, which a shape-only pass can skip.
 PLACERS = (

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn, serialization
 
-from summarize.cli.targets.checkpoints.stored import Stored
-from summarize.engine.tensors.layout import dtype_name
-from summarize.engine.tensors.packing import wrapper_of_tensors
+from summarize.engine.tensors.meta import dtype_name
+from summarize.engine.tensors.weight_formats import wrapper_of_tensors
+from summarize.loaders.checkpoints.stored import Stored
 from summarize.records import symptoms
 from summarize.records.units import listing
 

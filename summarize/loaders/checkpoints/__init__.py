@@ -10,13 +10,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from summarize.api.result import Summary
-from summarize.cli.targets.built import Built
-from summarize.cli.targets.checkpoints import safetensors
-from summarize.cli.targets.checkpoints.parts import Parts, divided
-from summarize.cli.targets.checkpoints.stored import Stored
-from summarize.cli.targets.checkpoints.tree import graph_of_tensors
-from summarize.records.graph import is_within, join_path, lineage
+from summarize.loaders.built import Built
+from summarize.loaders.checkpoints import safetensors
+from summarize.loaders.checkpoints.parts import Parts, divided
+from summarize.loaders.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.tree import graph_of_tensors
+from summarize.records.graph import Graph, is_within, join_path, lineage
 from summarize.records.units import listing
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -26,7 +25,7 @@ def is_index(path: Path) -> bool:
     return path.suffix.lower() == ".json" and ".index." in path.name
 
 
-def open_checkpoint(path: Path, part: str, *, trust: bool) -> Built | Summary:
+def open_checkpoint(path: Path, part: str, *, trust: bool) -> Built | Graph:
     """The model if the file holds a whole one. With a `part`, only what is below that name."""
     tensors, whole = (_shards(path, trust), {}) if is_index(path) else _contents(path, trust)
     if part in whole:
@@ -46,7 +45,7 @@ def open_checkpoint(path: Path, part: str, *, trust: bool) -> Built | Summary:
         return Built(whole[name], is_fresh=False, notes=tuple(beside))
     network = [replace(tensor, keys=tensor.keys[len(taken) :]) for tensor in parts.network]
     graph = graph_of_tensors(f"{path.name}:{part}" if part else path.name, network)
-    return Summary(replace(graph, notes=(*_notes(path, part, name, parts), *graph.notes)))
+    return replace(graph, notes=(*_notes(path, part, name, parts), *graph.notes))
 
 
 def _contents(path: Path, trust: bool) -> tuple[list[Stored], dict[str, Any]]:
@@ -55,7 +54,7 @@ def _contents(path: Path, trust: bool) -> tuple[list[Stored], dict[str, Any]]:
             raise ValueError(f"{path} only points to its data in Git LFS; run `git lfs pull`")
     if path.suffix.lower() == ".safetensors":
         return _in_order(safetensors.tensors_of(path)), {}
-    from summarize.cli.targets.checkpoints.pickles import contents_of
+    from summarize.loaders.checkpoints.pickles import contents_of
 
     return contents_of(path, trust=trust)
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from summarize.cli.targets.guessing.declared import Declared, Medium, medium_of
-from summarize.cli.targets.guessing.forms import FEWEST_PATCHES, GRIDS, patch_size
-from summarize.engine.tensors.layout import Shape
+from summarize.engine.tensors.meta import Shape
+from summarize.loaders.guessing.declared import Declared, Medium, medium_of
+from summarize.loaders.guessing.forms import FEWEST_PATCHES, GRIDS, patch_size
 
 Shapes = Mapping[str, Shape]
 Counts = Mapping[Medium, int]  # of the tokens that stand for each medium, in one example

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from summarize.cli.targets.guessing.companions import room_for
-from summarize.cli.targets.guessing.declared import Declared, medium_of
-from summarize.cli.targets.guessing.forms import FEWEST_PATCHES, takes_patches
-from summarize.cli.targets.guessing.search import Guess, Search, Trial, idle_towers
-from summarize.engine.tensors.layout import Shape
+from summarize.engine.tensors.meta import Shape
+from summarize.loaders.guessing.companions import room_for
+from summarize.loaders.guessing.declared import Declared, medium_of
+from summarize.loaders.guessing.forms import FEWEST_PATCHES, takes_patches
+from summarize.loaders.guessing.search import Guess, Search, Trial, idle_towers
 
 
 def guess_inputs(

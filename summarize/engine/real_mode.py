@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage, nn
 
-from summarize.engine.base import SIZED_BY_INTEGERS, Engine, OpCall
 from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.schema import flatten, map_layouts
 from summarize.engine.operators.seeded import PrivateRandom
+from summarize.engine.recording_mode import SIZED_BY_INTEGERS, Engine, OpCall
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout, is_ordinary, layout_of
+from summarize.engine.tensors.meta import Layout, is_ordinary, layout_of
 from summarize.records import symptoms
-from summarize.records.obstacles import NO_ROOM, WritesToWeights
 from summarize.records.units import shape_text
+from summarize.records.unsupported import NO_ROOM, WritesToWeights
 
 # They hand a tensor's memory to Python without an operator.
 _EXPORTS = {

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage, nn
 
-from summarize.engine.base import Engine
 from summarize.engine.dataflow import Storage, Track, WeightUse
-from summarize.engine.ghost_tensor import Ghost, embody, ghost_class, make_ghost
 from summarize.engine.lazy_values import MADE_UP, MISSING, WEIGHTS, Content, Evaluator
+from summarize.engine.recording_mode import Engine
+from summarize.engine.shape_tensor import Ghost, embody, ghost_class, make_ghost
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import (
+from summarize.engine.tensors.meta import (
     CPU,
     META,
     Layout,
@@ -23,7 +23,7 @@ from summarize.engine.tensors.layout import (
     is_ordinary,
     is_parameter,
 )
-from summarize.engine.tensors.packing import Packed
+from summarize.engine.tensors.weight_formats import Packed
 
 _MAX_BYTES_TO_EMBODY = 256 << 20
 

@@ -10,7 +10,7 @@ from torch import Tensor, UntypedStorage
 from summarize.engine.dataflow import Storage, Track
 from summarize.engine.lazy_values import MISSING, WEIGHTS, Content, Evaluator
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import CPU, Layout
+from summarize.engine.tensors.meta import CPU, Layout
 from summarize.engine.unseen import bytes_in
 
 _MAX_BYTES = 64 << 20  # of an array that we did not lend. A larger one is data, and is only read.

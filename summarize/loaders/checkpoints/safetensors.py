@@ -9,7 +9,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from summarize.cli.targets.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.stored import Stored
 
 _LONGEST_TABLE = 100_000_000  # the format's own limit
 _FAMILIES = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}

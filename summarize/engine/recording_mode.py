@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from summarize.engine.choices import Choice, Choices
 from summarize.engine.dataflow import Ledger, Step, Storage, Track, WeakRegistry, WeightUse
-from summarize.engine.ghost_tensor import Ghost
 from summarize.engine.operators.schema import Op, describe, flatten
+from summarize.engine.shape_tensor import Ghost
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout, is_ordinary, layout_of
+from summarize.engine.tensors.meta import Layout, is_ordinary, layout_of
 from summarize.engine.unseen import OUTSIDE_TORCH, UnseenWork
 from summarize.process.progress import pulse
-from summarize.records.obstacles import TooLong
+from summarize.records.unsupported import TooLong
 
 MAX_OPERATORS = 1_000_000
 # The size of their results depends on the values of their integer and boolean operands alone.

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from summarize.engine.dataflow import Track
 from summarize.engine.lazy_values import MISSING, Evaluator
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import META
-from summarize.records.obstacles import READS_MEMORY, OutOfSight
+from summarize.engine.tensors.meta import META
+from summarize.records.unsupported import READS_MEMORY, OutOfSight
 
 
 class Ghost(Tensor):

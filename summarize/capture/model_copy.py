@@ -26,11 +26,11 @@ from summarize.capture.references import (
     base_of,
 )
 from summarize.capture.unpacking import Unpacker
-from summarize.engine.base import Engine
-from summarize.engine.ghost_engine import GhostEngine
+from summarize.engine.recording_mode import Engine
+from summarize.engine.shape_mode import GhostEngine
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import slots_of
-from summarize.engine.tensors.layout import layout_of
+from summarize.engine.tensors.meta import layout_of
 from summarize.process.progress import pulse
 
 _TABLES = frozenset({OrderedDict, dict})

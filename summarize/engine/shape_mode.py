@@ -7,21 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from summarize.engine.base import SIZED_BY_INTEGERS, OpCall
 from summarize.engine.dataflow import Step, Storage, Track
-from summarize.engine.ghost_supply import GhostSupply
-from summarize.engine.ghost_tensor import Ghost, make_ghost
 from summarize.engine.lazy_values import Content, Evaluator, Recipe
-from summarize.engine.loans import Loans
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.recurrent import RECURRENT, unrolled_bytes
 from summarize.engine.operators.schema import Op, flatten, map_layouts
 from summarize.engine.operators.shapes import NeedsValues, infer, layouts_of_result
+from summarize.engine.recording_mode import SIZED_BY_INTEGERS, OpCall
+from summarize.engine.shape_tensor import Ghost, make_ghost
+from summarize.engine.shared_arrays import Loans
 from summarize.engine.shortcuts import shortcuts_for, whole_operator, with_real_sizes
+from summarize.engine.stand_ins import GhostSupply
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.layout import Layout
-from summarize.records.obstacles import NeedsRealRun, Obstacle
+from summarize.engine.tensors.meta import Layout
+from summarize.records.unsupported import NeedsRealRun, Obstacle
 
 _MAX_INDEX_BYTES = 16 << 20
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import isqrt, prod
 
-from summarize.cli.targets.guessing.declared import Declared, medium_of
-from summarize.cli.targets.guessing.forms import patch_size
-from summarize.engine.tensors.layout import Shape
+from summarize.engine.tensors.meta import Shape
+from summarize.loaders.guessing.declared import Declared, medium_of
+from summarize.loaders.guessing.forms import patch_size
 from summarize.records.failure import Failure
 from summarize.records.symptoms import sizes_instead_of
 

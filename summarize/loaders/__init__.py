@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from summarize.cli.targets.repository import is_configuration
+from summarize.loaders.repository import is_configuration
 
 
 class Target(NamedTuple):

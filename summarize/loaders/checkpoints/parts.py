@@ -7,7 +7,7 @@ from collections import defaultdict
 from itertools import takewhile
 from typing import NamedTuple
 
-from summarize.cli.targets.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.stored import Stored
 from summarize.records.graph import is_within
 
 _TRAINING = frozenset(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import prod
 
-from summarize.cli.targets.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.stored import Stored
 
 Layer = Mapping[str, Stored]  # by the last words of their names
 Logical = tuple[tuple[int, ...], str]  # a shape, and what it is stored as

@@ -9,10 +9,10 @@ from typing import Any
 
 from summarize.api.result import Summary, load
 from summarize.cli.arguments import given
-from summarize.cli.targets import Target
-from summarize.cli.targets.built import Built
-from summarize.cli.targets.checkpoints import is_index, open_checkpoint
-from summarize.cli.targets.code import model_in
+from summarize.loaders import Target
+from summarize.loaders.built import Built
+from summarize.loaders.checkpoints import is_index, open_checkpoint
+from summarize.loaders.code import model_in
 
 
 def opened(arguments: Namespace, target: Target) -> Built | Summary:
@@ -22,7 +22,7 @@ def opened(arguments: Namespace, target: Target) -> Built | Summary:
         return built
     if isinstance(built, Summary):
         raise ValueError(f"--{next(iter(options))} needs a model, and {target} holds none")
-    from summarize.cli.tuning import tuned
+    from summarize.loaders.tuning import tuned
 
     return replace(built, model=tuned(built.model, **options))
 
@@ -31,8 +31,8 @@ def open_target(target: Target, settings: dict[str, Any], *, trust: bool) -> Bui
     if target.kind == "code":
         return Built(*model_in(target.place, target.name, settings))
     if target.kind != "file":
-        from summarize.cli.targets.hubs import from_hub
-        from summarize.cli.targets.hubs.builders import from_timm
+        from summarize.loaders.hubs import from_hub
+        from summarize.loaders.hubs.builders import from_timm
 
         return (from_timm if target.kind == "timm" else from_hub)(target.place, settings)
     path = Path(target.place)
