@@ -14,7 +14,7 @@ from summarize.api.errors import ForwardError
 from summarize.api.printing import should_print
 from summarize.api.summary import InputSize, graph_or_error, unwrap
 from summarize.axes.naming import with_examples
-from summarize.capture.forward import Setup
+from summarize.capture.forward import RunOptions
 from summarize.capture.inputs import Change, Inputs, prepare_inputs
 from summarize.capture.retries import capture
 from summarize.memory.labels import KINDS, labels_argument
@@ -27,7 +27,7 @@ from summarize.records import symptoms
 from summarize.records.cards import card_of_size
 from summarize.records.memory import Footprint
 from summarize.records.units import parse_bytes, shape_text
-from summarize.records.unsupported import Obstacle
+from summarize.records.unsupported import UnsupportedError
 from summarize.render.reports.memory import MemoryReport
 
 Optimizer = str | Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None
@@ -200,9 +200,9 @@ class _CannotFollow(RuntimeError):
 def _follow(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     try:
         return simulate(model, inputs, training)
-    except Obstacle as obstacle:
+    except UnsupportedError:
         raise _CannotFollow(
-            f"summarize cannot follow this step without running it: {obstacle}"
+            f"summarize cannot follow this step without running it: {unsupported}"
         ) from None
 
 
@@ -225,10 +225,10 @@ def _measure(
     except Exception as error:
         errors.append(error)
         # A summary mends our guesses about the inputs, or explains what is wrong with the model.
-        outcome, mended = capture(model, inputs, Setup("train" if training.trains else "eval"))
+        run, mended = capture(model, inputs, RunOptions("train" if training.trains else "eval"))
         if not training.step:  # which may call the model in a way of its own
-            graph_or_error(outcome)
-    if mended is inputs or outcome.failure:
+            graph_or_error(run)
+    if mended is inputs or run.failure:
         # Torch's errors may only say that we tried the wrong kind of labels.
         telling = [e for e in errors[:-1] if not isinstance(e, (RuntimeError, ValueError))]
         raise (telling or errors)[0]

@@ -12,10 +12,10 @@ from torch import nn
 from summarize.api.result import Summary
 from summarize.api.summary import unwrap
 from summarize.capture.recording.assemble import assemble
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import Recorder
-from summarize.engine.real_mode import RealEngine
-from summarize.engine.tensors.weight_formats import Packings
+from summarize.engine.real_mode import RealMode
+from summarize.engine.tensors.weight_formats import WeightFormats
 from summarize.process.interrupts import HeldInterrupts
 from summarize.process.progress import working
 from summarize.records.graph import Module
@@ -62,11 +62,11 @@ def scan(**models: nn.Module) -> Iterator[Scan]:
 @contextmanager
 def _recording(models: dict[str, nn.Module], run: Scan) -> Iterator[None]:
     """All of a scan's state. It ends while Ctrl-C is still held, as a finalizer would lose one."""
-    engine = RealEngine(isolated=False)
-    observer = GradientObserver(engine)
+    dispatch_mode = RealMode(isolated=False)
+    observer = GradientObserver(dispatch_mode)
     # A view in place of a tensor could change the order in which its gradients are added up.
-    recorder = Recorder(engine, aliases=False, observer=observer)
-    engine.max_operators = recorder.max_steps = math.inf
+    recorder = Recorder(dispatch_mode, aliases=False, observer=observer)
+    dispatch_mode.max_operators = recorder.max_steps = math.inf
     for model in models.values():
         observer.check_weights(model)
     _this_thread.scanning = True
@@ -76,8 +76,8 @@ def _recording(models: dict[str, nn.Module], run: Scan) -> Iterator[None]:
     finally:
         _this_thread.scanning = False
         with working("reading the scan"):
-            inventory = Inventory(recorder, models, {}, Packings())
+            module_index = ModuleIndex(recorder, models, {}, WeightFormats())
             title = "Training step" if observer.backward_steps else "Scan"
-            inventory.modules.insert(0, Module("", title))
-            run._summary = Summary(assemble(recorder, inventory, "scan", "hooks"))
-        engine.close()
+            module_index.modules.insert(0, Module("", title))
+            run._summary = Summary(assemble(recorder, module_index, "scan", "hooks"))
+        dispatch_mode.close()

@@ -13,7 +13,7 @@ from summarize.api.errors import ForwardError, without_our_frames
 from summarize.api.printing import should_print
 from summarize.api.result import Summary
 from summarize.capture.callables import Function, as_module, narrowed
-from summarize.capture.forward import Outcome, Setup, TracerName
+from summarize.capture.forward import RunOptions, RunResult, TracerName
 from summarize.capture.inputs import Inputs, prepare_inputs
 from summarize.capture.recording.notes import UNKNOWN_WEIGHTS
 from summarize.capture.retries import capture
@@ -89,10 +89,16 @@ def summary(
     model, notes = unwrap(model)
     inputs = prepare_inputs(model, *given)
     real = bool(execute or values)
-    setup = Setup(mode, tracer, may_execute=execute is not False, real=real, values=values)
+    run_options = RunOptions(
+        mode, tracer, may_execute=execute is not False, real=real, values=values
+    )
     with working("following the model"):
         try:
-            graph = _followed(model, inputs, setup) if inputs else _without_input(model, setup)
+            graph = (
+                _followed(model, inputs, run_options)
+                if inputs
+                else _without_input(model, run_options)
+            )
         except ForwardError as error:
             error.__traceback__ = None  # the frames below are ours
             raise error  # a bare `raise` would bring them back on Python 3.10
@@ -102,29 +108,29 @@ def summary(
     return result
 
 
-def _without_input(model: nn.Module, setup: Setup) -> Graph:
-    from summarize.capture.no_input import sketch
+def _without_input(model: nn.Module, run_options: RunOptions) -> Graph:
+    from summarize.capture.no_input import symbolic_trace
 
     notes = []
     if (example := getattr(model, "example_input_array", None)) is not None:  # Lightning's
         try:
             inputs = prepare_inputs(model, None, example, None, None)
             assert inputs is not None
-            graph = _followed(model, inputs, setup)
+            graph = _followed(model, inputs, run_options)
             return replace(graph, asides=(*graph.asides, "The input is example_input_array."))
         except ForwardError as error:
             notes.append(f"With example_input_array, {str(error).splitlines()[0]}")
-    if setup.real:
+    if run_options.real:
         raise ValueError("a real run needs an input; give input_size or input_data")
-    graph = sketch(model, setup.mode, setup.tracer)
+    graph = symbolic_trace(model, run_options.mode, run_options.tracer)
     return replace(graph, notes=(*notes, *graph.notes))
 
 
-def _followed(model: nn.Module, inputs: Inputs, setup: Setup) -> Graph:
+def _followed(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> Graph:
     if not (isinstance(model, Function) and model.members):
-        return _at_all_sizes(model, inputs, setup)
-    whole = _at_all_sizes(model, inputs, setup._replace(tracer="hooks", values=False))
-    graph = _at_all_sizes(narrowed(model, whole), inputs, setup)
+        return _at_all_sizes(model, inputs, run_options)
+    whole = _at_all_sizes(model, inputs, run_options._replace(tracer="hooks", values=False))
+    graph = _at_all_sizes(narrowed(model, whole), inputs, run_options)
     left_out = sum(w.count for w in whole.distinct_weights())
     left_out -= sum(w.count for w in graph.distinct_weights())
     note = f"Its modules have {left_out:,} more parameters that it does not use. The peak has them."
@@ -132,14 +138,14 @@ def _followed(model: nn.Module, inputs: Inputs, setup: Setup) -> Graph:
     return replace(graph, notes=(*graph.notes, note)) if is_sure else graph
 
 
-def _at_all_sizes(model: nn.Module, inputs: Inputs, setup: Setup) -> Graph:
+def _at_all_sizes(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> Graph:
     if not inputs.axes:
-        return graph_or_error(capture(model, inputs, setup)[0])
+        return graph_or_error(capture(model, inputs, run_options)[0])
     from summarize.axes.naming import capture_example, with_named_axes
 
-    outcome, inputs = capture_example(model, inputs, setup)
-    graph_or_error(outcome)
-    return with_named_axes(model, inputs, outcome)
+    run, inputs = capture_example(model, inputs, run_options)
+    graph_or_error(run)
+    return with_named_axes(model, inputs, run)
 
 
 def _is_exported(model: object) -> bool:
@@ -160,20 +166,20 @@ def unwrap(model: object) -> tuple[nn.Module, list[str]]:
     return model, notes
 
 
-def graph_or_error(outcome: Outcome) -> Graph:
+def graph_or_error(run: RunResult) -> Graph:
     """The records of a pass, or a ForwardError that explains why it failed."""
-    if outcome.failure is None:
-        return outcome.graph
+    if run.failure is None:
+        return run.graph
     from summarize.analysis.diagnosis import explain
 
     note = (
-        f"The forward pass failed in `{outcome.failure.module or 'the model'}`; "
+        f"The forward pass failed in `{run.failure.module or 'the model'}`; "
         "the figures cover what ran before."
     )
-    partial = Summary(replace(outcome.graph, notes=(*outcome.graph.notes, note)))
-    message = explain(outcome.failure, outcome.graph, has_data=outcome.has_all_data)
-    cause = outcome.failure.error
-    raise ForwardError(message, outcome.failure.module, partial) from without_our_frames(cause)
+    partial = Summary(replace(run.graph, notes=(*run.graph.notes, note)))
+    message = explain(run.failure, run.graph, has_data=run.has_all_data)
+    cause = run.failure.error
+    raise ForwardError(message, run.failure.module, partial) from without_our_frames(cause)
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from torch import Tensor, fx, nn
 
 from summarize.api.summary import InputSize, Mode, check_choice, graph_or_error, unwrap
-from summarize.capture.forward import Setup
+from summarize.capture.forward import RunOptions
 from summarize.capture.inputs import prepare_inputs
 from summarize.capture.retries import capture
 from summarize.capture.tracers.fx_module import ModuleBuilder
@@ -49,21 +49,21 @@ def trace(
             "a graph holds for inputs of known shapes; give input_size or input_data"
         )
     # With gradients on, we see where the model switches them off. Some models run only without.
-    setup = Setup(mode, "fx", gradients=True, builder=partial(ModuleBuilder, model))
+    run_options = RunOptions(mode, "fx", gradients=True, builder=partial(ModuleBuilder, model))
     with working("following the model"):
-        outcome, _ = capture(model, inputs, setup)
-        if outcome.failure:
-            outcome, _ = capture(model, inputs, setup._replace(gradients=False))
-        graph = graph_or_error(outcome)
-    assert isinstance(outcome.builder, ModuleBuilder)
-    if outcome.builder.has_own_derivatives:
+        run, _ = capture(model, inputs, run_options)
+        if run.failure:
+            run, _ = capture(model, inputs, run_options._replace(gradients=False))
+        graph = graph_or_error(run)
+    assert isinstance(run.builder, ModuleBuilder)
+    if run.builder.has_own_derivatives:
         warnings.warn(
             "the graph has the forward pass of an autograd.Function but not its backward, "
             "so gradients may differ from the model's",
             stacklevel=2,
         )
     try:
-        return outcome.builder.module(bool(graph.modules[0].training))
+        return run.builder.module(bool(graph.modules[0].training))
     except SyntaxError as error:
         raise fx.proxy.TraceError(f"Python cannot compile the graph: {error.msg}") from None
 

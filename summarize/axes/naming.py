@@ -13,7 +13,7 @@ from summarize.axes.fitting import Fitter
 from summarize.axes.probes import Probes, numbers_in
 from summarize.axes.sizes import IRREGULAR, ROUNDED, Sizes
 from summarize.axes.totals import Parts, Totals
-from summarize.capture.forward import Outcome, Setup
+from summarize.capture.forward import RunOptions, RunResult
 from summarize.capture.inputs import Inputs
 from summarize.capture.retries import capture, noting
 from summarize.records.failure import SIZES_WERE_CHOSEN
@@ -23,48 +23,50 @@ from summarize.records.graph import Axis, Graph
 # Sizes to try for an axis that was given none: a batch, a side of an image, a sequence.
 _EXAMPLES = ((1, 224, 128), (2, 256, 64), (2, 64, 32), (2, 384, 16), (2, 32, 8), (1, 512, 16_000))
 _UNCONFIRMED, _INEXACT = "other sizes did not confirm one", "the figures are not exact"
-_FIGURES: dict[str, tuple[str, Callable[[Outcome], Parts]]] = {
-    "macs": ("MACs", lambda outcome: outcome.products),
+_FIGURES: dict[str, tuple[str, Callable[[RunResult], Parts]]] = {
+    "macs": ("MACs", lambda run: run.products),
     "activation_bytes": (
         "activations",
         lambda o: {(n.name, 0): n.activation_bytes for n in o.graph.nodes if n.activation_bytes},
     ),
-    "cache_bytes": ("the cache", lambda outcome: {("", 0): outcome.graph.cache_bytes or 0}),
+    "cache_bytes": ("the cache", lambda run: {("", 0): run.graph.cache_bytes or 0}),
 }
 
 
-def capture_example(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, Inputs]:
+def capture_example(
+    model: nn.Module, inputs: Inputs, run_options: RunOptions
+) -> tuple[RunResult, Inputs]:
     """The pass at the example sizes. For axes that were given none, it finds some that work."""
-    setup = setup._replace(itemizes=True)
-    first = outcome, mended = capture(model, with_examples(inputs), setup)
-    if outcome.failure and not outcome.failure.ours and inputs.open_axes:
-        named = [(1, n, n) for n in dict.fromkeys(numbers_in(outcome.failure)) if n > 1]
+    run_options = run_options._replace(itemizes=True)
+    first = run, mended = capture(model, with_examples(inputs), run_options)
+    if run.failure and not run.failure.ours and inputs.open_axes:
+        named = [(1, n, n) for n in dict.fromkeys(numbers_in(run.failure)) if n > 1]
         for sizes in chain(_EXAMPLES[1:], named[:4]):
-            outcome, mended = capture(model, with_examples(inputs, sizes), setup)
-            if outcome.failure is None:
-                return outcome, mended
+            run, mended = capture(model, with_examples(inputs, sizes), run_options)
+            if run.failure is None:
+                return run, mended
         return _saying_what_was_chosen(*first), first[1]
     return first
 
 
-def _saying_what_was_chosen(outcome: Outcome, inputs: Inputs) -> Outcome:
+def _saying_what_was_chosen(run: RunResult, inputs: Inputs) -> RunResult:
     chosen = {name: size for name, size in inputs.axes.items() if name in inputs.open_axes}
     note = f"{SIZES_WERE_CHOSEN} {chosen}, and others fail too. Give some that work with axes=."
-    return noting(outcome, note)
+    return noting(run, note)
 
 
 def with_examples(inputs: Inputs, sizes: tuple[int, int, int] = _EXAMPLES[0]) -> Inputs:
     """The inputs with a size for each axis that was given none."""
     batch, side, length = sizes
     chosen: dict[str, int] = {}
-    for blank in inputs.blanks.values():
-        size = side if len(blank.shape) > 3 else length
-        for name in inputs.open_axes.intersection(blank.axes):
+    for spec in inputs.specs.values():
+        size = side if len(spec.shape) > 3 else length
+        for name in inputs.open_axes.intersection(spec.axes):
             chosen.setdefault(name, batch if name == inputs.batch_axis else size)
     return inputs.resized(chosen)
 
 
-def with_named_axes(model: nn.Module, inputs: Inputs, example: Outcome) -> Graph:
+def with_named_axes(model: nn.Module, inputs: Inputs, example: RunResult) -> Graph:
     """Raises ValueError if the model fixes an axis."""
     probes = Probes(model, inputs, example)
     probes.make_round_ones()
@@ -81,7 +83,7 @@ def with_named_axes(model: nn.Module, inputs: Inputs, example: Outcome) -> Graph
     for figure, (words, parts_of) in _FIGURES.items():
         if figure != "cache_bytes" or graph.cache_bytes is not None:
             is_sure = graph.macs_exact if figure == "macs" else not graph.guessed
-            if pieces := is_sure and totals.pieces(list(map(parts_of, probes.outcomes)), anchors):
+            if pieces := is_sure and totals.pieces(list(map(parts_of, probes.runs)), anchors):
                 formulas.append(Formula(figure, tuple(pieces)))
             else:
                 missing[_UNCONFIRMED if is_sure else _INEXACT].append(words)
@@ -101,7 +103,7 @@ def with_named_axes(model: nn.Module, inputs: Inputs, example: Outcome) -> Graph
 
 
 def _sizes(probes: Probes, fitter: Fitter, *, strict: bool = False) -> Sizes:
-    graphs = [outcome.graph for outcome in probes.outcomes]
+    graphs = [run.graph for run in probes.runs]
     return Sizes(graphs, fitter, probes.names, probes.batch, strict=strict)
 
 

@@ -10,7 +10,7 @@ from math import ceil, gcd, isqrt, lcm
 from torch import nn
 
 from summarize.axes.polynomial import Point, Polynomial
-from summarize.capture.forward import Outcome, attempt
+from summarize.capture.forward import RunResult, run_once
 from summarize.capture.inputs import Inputs
 from summarize.records.failure import Failure
 
@@ -25,14 +25,14 @@ _ROUNDS = ((5, (2, 3, 1)), (7, (3, 1, 2)))  # a batch, and each other axis in it
 class Probes:
     """The example's pass and at most six more. Those that failed are kept apart."""
 
-    def __init__(self, model: nn.Module, inputs: Inputs, example: Outcome) -> None:
+    def __init__(self, model: nn.Module, inputs: Inputs, example: RunResult) -> None:
         self.names = list(inputs.axes)
         self.points: list[Point] = [tuple(inputs.axes.values())]
-        self.outcomes = [example]
+        self.runs = [example]
         self.failed: dict[Point, Failure | None] = {}
         self._model, self._inputs, self._example = model, inputs, self.points[0]
         # Probes never compute with weights, and stop if the work grows with the size.
-        self._setup = example.setup._replace(
+        self._run_options = example.run_options._replace(
             tracer="hooks",
             real=False,
             values=False,
@@ -43,7 +43,7 @@ class Probes:
         has_batch = len(self.names) > 1 and inputs.batch_axis
         self.batch = self.names.index(str(inputs.batch_axis)) if has_batch else None
         others = set(self.names) - {inputs.batch_axis}
-        self._is_image = any(len(others & set(b.axes)) > 1 for b in inputs.blanks.values())
+        self._is_image = any(len(others & set(b.axes)) > 1 for b in inputs.specs.values())
         self._ceiling = self._example
 
     def make_round_ones(self) -> None:
@@ -64,7 +64,7 @@ class Probes:
             self._refuse_fixed_axes()
         if self.points[1:2] == [self._ceiling]:  # the first after the example should be a usual one
             self.points.append(self.points.pop(1))
-            self.outcomes.append(self.outcomes.pop(1))
+            self.runs.append(self.runs.pop(1))
 
     def _reach(self, far: Sequence[int]) -> None:
         """Set the ceiling to these sizes, or to lower ones that the model takes."""
@@ -105,19 +105,23 @@ class Probes:
 
     def _try(self, point: Point) -> bool:
         if point not in self.points and point not in self.failed:
-            outcome = self._run(point)
-            if outcome.failure or outcome.graph.guessed:
-                self.failed[point] = outcome.failure
+            run = self._run(point)
+            if run.failure or run.graph.guessed:
+                self.failed[point] = run.failure
                 if sum(bool(f and f.is_endless) for f in self.failed.values()) > 1:
                     # Its work does grow, and the longer passes would add up.
-                    self._setup = self._setup._replace(max_operators=self.outcomes[0].operators)
+                    self._run_options = self._run_options._replace(
+                        max_operators=self.runs[0].operators
+                    )
             else:
                 self.points.append(point)
-                self.outcomes.append(outcome)
+                self.runs.append(run)
         return point in self.points
 
-    def _run(self, point: Point) -> Outcome:
-        return attempt(self._model, self._inputs.resized(dict(zip(self.names, point))), self._setup)
+    def _run(self, point: Point) -> RunResult:
+        return run_once(
+            self._model, self._inputs.resized(dict(zip(self.names, point))), self._run_options
+        )
 
     def _lower_than(self, far: Point) -> Sequence[int]:
         """The next sizes to try. An error about a table of positions usually names its length."""

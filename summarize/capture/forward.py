@@ -17,19 +17,19 @@ from torch.fx.proxy import TraceError
 
 from summarize.capture.inputs import Inputs
 from summarize.capture.late_layers import layers_built, stray_layer
-from summarize.capture.model_copy import Twin
+from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording import callsite
 from summarize.capture.recording.assemble import assemble
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import Recorder
 from summarize.capture.recording.values import ValueObserver
 from summarize.capture.tracers.fx import FxTracer
 from summarize.capture.tracers.fx_graph import GraphBuilder
-from summarize.capture.tracers.hooks import Given, HookTracer, Mishap
+from summarize.capture.tracers.hooks import ErrorContext, Given, HookTracer
 from summarize.engine.dataflow import Step
-from summarize.engine.real_mode import RealEngine
-from summarize.engine.recording_mode import MAX_OPERATORS, Engine
-from summarize.engine.shape_mode import GhostEngine
+from summarize.engine.real_mode import RealMode
+from summarize.engine.recording_mode import MAX_OPERATORS, RecordingMode
+from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
@@ -37,10 +37,10 @@ from summarize.records.graph import Graph
 from summarize.records.unsupported import (
     READS_MEMORY,
     NeedsRealRun,
-    Obstacle,
     OutOfSight,
     TooLong,
-    obstacles_met,
+    UnsupportedError,
+    unsupported_errors_raised,
 )
 
 TracerName = Literal["auto", "fx", "hooks"]
@@ -52,7 +52,7 @@ _SECONDS_TO_WAIT = 5
 _RETURNS_NOTHING = "The model returns None. Does its `forward` lack a `return`?"
 
 
-class Setup(NamedTuple):
+class RunOptions(NamedTuple):
     """How to make a pass."""
 
     mode: str = "same"
@@ -68,17 +68,17 @@ class Setup(NamedTuple):
     trusts_users_layers: bool = True  # or a packed one is taken for a plain linear layer
     contrast: bool = False  # make up unusual values for the inputs
     builder: Callable[[Recorder, Mapping[int, Any]], GraphBuilder] = GraphBuilder
-    objection: str = ""  # a reason against torch.fx that is known beforehand
+    fallback_reason: str = ""  # a reason against torch.fx that is known beforehand
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     """What a pass left. `graph` holds what ran, even if it failed."""
 
     graph: Graph
     failure: Failure | None
     has_all_data: bool
     builder: GraphBuilder
-    setup: Setup
+    run_options: RunOptions
     read_made_up_values: bool
     users_packed_layers: frozenset[str]  # the paths of those that ran as written
     operators: int
@@ -86,7 +86,7 @@ class Outcome(NamedTuple):
 
 
 @contextmanager
-def hooked(twin: Twin, tracer: HookTracer, model: nn.Module) -> Iterator[nn.Module]:
+def hooked(twin: ModelCopy, tracer: HookTracer, model: nn.Module) -> Iterator[nn.Module]:
     """A hooked twin of the model, and a process that its running leaves as it was."""
     has_turn = _turn.acquire(timeout=_SECONDS_TO_WAIT)
     try:
@@ -100,7 +100,7 @@ def hooked(twin: Twin, tracer: HookTracer, model: nn.Module) -> Iterator[nn.Modu
                     tracer.attach_class(kind)
             yield copy
     finally:
-        failed = tracer.mishap is not None
+        failed = tracer.error_context is not None
         tracer.generators.restore()
         tracer.close()
         twin.discard(for_debugger=failed)
@@ -111,89 +111,101 @@ def hooked(twin: Twin, tracer: HookTracer, model: nn.Module) -> Iterator[nn.Modu
 def set_mode(recorder: Recorder, model: nn.Module, mode: str) -> None:
     # An override of `train` may touch weights, and an exported model refuses it.
     if mode != "same":
-        with recorder.engine.aside(), suppress(NotImplementedError):
+        with recorder.dispatch_mode.aside(), suppress(NotImplementedError):
             model.train(mode == "train")
 
 
-def attempt(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
+def run_once(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> RunResult:
     """One pass. Raises TraceError if only torch.fx will do and it gives way."""
-    engine: Engine = (
-        RealEngine(isolated=True, copy_weights=setup.copy_weights, contrast=setup.contrast)
-        if setup.real
-        else GhostEngine(
-            may_execute=setup.may_execute, contrast=setup.contrast, forward_only=not setup.gradients
+    dispatch_mode: RecordingMode = (
+        RealMode(
+            isolated=True, copy_weights=run_options.copy_weights, contrast=run_options.contrast
+        )
+        if run_options.real
+        else ShapeMode(
+            may_execute=run_options.may_execute,
+            contrast=run_options.contrast,
+            forward_only=not run_options.gradients,
         )
     )
-    engine.max_operators = setup.max_operators
-    if isinstance(engine, GhostEngine):
-        engine.evaluator.max_bytes = setup.max_computed_bytes
-    outcome = _run(engine, model, inputs, setup)
-    engine.settle(failed=outcome.failure is not None)
-    return outcome
+    dispatch_mode.max_operators = run_options.max_operators
+    if isinstance(dispatch_mode, ShapeMode):
+        dispatch_mode.evaluator.max_bytes = run_options.max_computed_bytes
+    run = _run(dispatch_mode, model, inputs, run_options)
+    dispatch_mode.settle(failed=run.failure is not None)
+    return run
 
 
-def _run(engine: Engine, model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
-    recorder = Recorder(engine, observer=ValueObserver(engine) if setup.values else None)
-    twin = Twin(engine, trusts_users_layers=setup.trusts_users_layers)
-    builder = setup.builder(recorder, twin.originals)
+def _run(
+    dispatch_mode: RecordingMode, model: nn.Module, inputs: Inputs, run_options: RunOptions
+) -> RunResult:
+    recorder = Recorder(
+        dispatch_mode, observer=ValueObserver(dispatch_mode) if run_options.values else None
+    )
+    twin = ModelCopy(dispatch_mode, trusts_users_layers=run_options.trusts_users_layers)
+    builder = run_options.builder(recorder, twin.originals)
     fx = (
-        FxTracer(recorder, builder, strict=setup.tracer == "fx")
-        if setup.tracer != "hooks"
+        FxTracer(recorder, builder, strict=run_options.tracer == "fx")
+        if run_options.tracer != "hooks"
         else None
     )
     tracer = fx or HookTracer(recorder)
     products: list[tuple[Step, int]] = []
-    if setup.itemizes:
-        engine.listeners.append(
+    if run_options.itemizes:
+        dispatch_mode.listeners.append(
             lambda call, macs: products.append((call.step, macs)) if macs else None
         )
-    with hooked(twin, tracer, model) as copy, obstacles_met() as obstacles:
-        _require_data(twin, setup)
-        arguments = inputs.realize(engine, twin)
-        _require_data(twin, setup)
+    with hooked(twin, tracer, model) as copy, unsupported_errors_raised() as unsupported:
+        _require_data(twin, run_options)
+        arguments = inputs.realize(dispatch_mode, twin)
+        _require_data(twin, run_options)
         twin.seal()
         recorder.add_inputs(arguments)
         args, kwargs = inputs.split(arguments)
         error, slips = None, list[str]()
         try:
-            if not setup.real:
+            if not run_options.real:
                 _refuse_exact_type_tests(twin.modules)
             with (
-                torch.set_grad_enabled(setup.gradients),
+                torch.set_grad_enabled(run_options.gradients),
                 torch_private.optimized_execution(False),
-                engine,
+                dispatch_mode,
             ):
-                set_mode(recorder, copy, setup.mode)
+                set_mode(recorder, copy, run_options.mode)
                 with layers_built(twin, copy, slips), tracer:
                     output = tracer.run(lambda: copy(*args, **kwargs), arguments)
                 slips += [_RETURNS_NOTHING] * (output is None)
                 recorder.add_outputs(output)
                 recorder.add_cache(output, copy, arguments)
             # Only now, as an error in the model would matter more.
-            if fx and (late := setup.objection or _objection_to(twin)):
-                fx.give_way(late)
+            if fx and (late := run_options.fallback_reason or _objection_to(twin)):
+                fx.fall_back(late)
         except Exception as raised:
             error = raised
         has_all_data = not (twin.has_meta_tensors or twin.unpacker.is_sharded)
-        caught = obstacles[0] if obstacles and not isinstance(error, Obstacle) else None
-        if caught and (error or setup.real or (setup.may_execute and has_all_data)):
+        caught = unsupported[0] if unsupported and not isinstance(error, UnsupportedError) else None
+        if caught and (error or run_options.real or (run_options.may_execute and has_all_data)):
             error, caught = caught, None  # it is the cause, or another pass can do without it
-        objection = fx.objection if fx else ""
-        if objection and setup.tracer == "fx":
-            raise TraceError(f"torch.fx cannot follow this model: {objection}.") from error
-        inventory = Inventory(recorder, {"": copy}, twin.originals, twin.unpacker.packings)
-        evaluator = engine.evaluator if isinstance(engine, GhostEngine) else None
-        used: Literal["fx", "hooks"] = "fx" if fx and not objection else "hooks"
-        graph = assemble(recorder, inventory, "forward", used, (*inputs.notes, *slips), evaluator)
-        return Outcome(
-            _with_caveats(graph, objection, caught),
-            _failure(error, tracer, inventory) if error else None,
+        fallback_reason = fx.fallback_reason if fx else ""
+        if fallback_reason and run_options.tracer == "fx":
+            raise TraceError(f"torch.fx cannot follow this model: {fallback_reason}.") from error
+        module_index = ModuleIndex(
+            recorder, {"": copy}, twin.originals, twin.unpacker.weight_formats
+        )
+        evaluator = dispatch_mode.evaluator if isinstance(dispatch_mode, ShapeMode) else None
+        used: Literal["fx", "hooks"] = "fx" if fx and not fallback_reason else "hooks"
+        graph = assemble(
+            recorder, module_index, "forward", used, (*inputs.notes, *slips), evaluator
+        )
+        return RunResult(
+            _with_caveats(graph, fallback_reason, caught),
+            _failure(error, tracer, module_index) if error else None,
             has_all_data,
             builder,
-            setup,
-            engine.read_made_up_values,
-            frozenset(inventory.paths.get(id(layer), "") for layer in twin.unpacker.undecoded),
-            engine.ledger.clock,
+            run_options,
+            dispatch_mode.read_made_up_values,
+            frozenset(module_index.paths.get(id(layer), "") for layer in twin.unpacker.undecoded),
+            dispatch_mode.tracker.clock,
             _by_node(products),
         )
 
@@ -208,22 +220,24 @@ def _by_node(products: list[tuple[Step, int]]) -> dict[tuple[str, int], int]:
     return parts
 
 
-def _require_data(twin: Twin, setup: Setup) -> None:
-    if setup.real and twin.has_meta_tensors:
+def _require_data(twin: ModelCopy, run_options: RunOptions) -> None:
+    if run_options.real and twin.has_meta_tensors:
         raise ValueError("tensors on the meta device hold no data: leave out execute and values")
-    if setup.real and twin.unpacker.is_sharded:
+    if run_options.real and twin.unpacker.is_sharded:
         raise ValueError("a sharded model cannot run alone: leave out execute and values")
 
 
-def _objection_to(twin: Twin) -> str:
+def _objection_to(twin: ModelCopy) -> str:
     if twin.unpacker.is_sharded or twin.unpacker.is_offloaded:
         return "its weights are sharded or offloaded"
     return "it draws from a generator of Python or NumPy" * twin.guard.drew_numbers()
 
 
-def _with_caveats(graph: Graph, objection: str, caught: Obstacle | None) -> Graph:
-    if objection:
-        graph = replace(graph, asides=(*graph.asides, f"torch.fx gave way to hooks: {objection}."))
+def _with_caveats(graph: Graph, fallback_reason: str, caught: UnsupportedError | None) -> Graph:
+    if fallback_reason:
+        graph = replace(
+            graph, asides=(*graph.asides, f"torch.fx gave way to hooks: {fallback_reason}.")
+        )
     if caught:
         note = (
             f"The model caught our error that {caught}, and went on. A real run may take "
@@ -241,15 +255,17 @@ def _refuse_exact_type_tests(modules: list[nn.Module]) -> None:
             raise NeedsRealRun(f"{kind.__name__} tests for the exact type torch.Tensor")
 
 
-def _failure(error: Exception, tracer: HookTracer, inventory: Inventory) -> Failure:
-    mishap = (
-        tracer.mishap if tracer.mishap and tracer.mishap.error is error else Mishap(error, None)
+def _failure(error: Exception, tracer: HookTracer, module_index: ModuleIndex) -> Failure:
+    error_context = (
+        tracer.error_context
+        if tracer.error_context and tracer.error_context.error is error
+        else ErrorContext(error, None)
     )
 
     location = callsite.line_that_raised(error)
-    if symptoms.reads_raw_memory(error) and isinstance(tracer.engine, GhostEngine):
-        error = (NeedsRealRun if mishap.function else OutOfSight)(READS_MEMORY)
-        error.__cause__ = mishap.error
+    if symptoms.reads_raw_memory(error) and isinstance(tracer.dispatch_mode, ShapeMode):
+        error = (NeedsRealRun if error_context.function else OutOfSight)(READS_MEMORY)
+        error.__cause__ = error_context.error
 
     def resolve(value: Any) -> Any:
         if isinstance(value, Given):
@@ -259,13 +275,14 @@ def _failure(error: Exception, tracer: HookTracer, inventory: Inventory) -> Fail
 
     return Failure(
         error,
-        inventory.paths.get(id(mishap.frame.module), "") if mishap.frame else "",
-        mishap.function,
-        resolve(mishap.args),
-        {name: resolve(value) for name, value in mishap.kwargs.items()},
+        module_index.paths.get(id(error_context.frame.module), "") if error_context.frame else "",
+        error_context.function,
+        resolve(error_context.args),
+        {name: resolve(value) for name, value in error_context.kwargs.items()},
         location,
-        ours=isinstance(error, (Obstacle, RecursionError)) or symptoms.needs_fast_path(error),
+        ours=isinstance(error, (UnsupportedError, RecursionError))
+        or symptoms.needs_fast_path(error),
         is_endless=isinstance(error, (TooLong, RecursionError)),
-        certain=error is tracer.engine.refusal,
+        certain=error is tracer.dispatch_mode.refusal,
         stray_layer=stray_layer(error),
     )

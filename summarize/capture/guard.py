@@ -28,7 +28,7 @@ from summarize.capture.references import (
     items_of,
     scopes_of,
 )
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors.containers import slots_of
 
 # Beyond these it is data and not state: we do not look inside the items, or keep the array's bytes.
@@ -57,7 +57,7 @@ class ModuleTables:
         alone = threading.active_count() == 1
         for table, before in zip(self._now, self._before):
             # Another thread may be using the model, and its changes are not ours to undo.
-            if alone or any(issubclass(type(item), Ghost) for item in list(table.values())):
+            if alone or any(issubclass(type(item), ShapeTensor) for item in list(table.values())):
                 _refill(table, [*before, *before.values()])
 
 

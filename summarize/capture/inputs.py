@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from summarize.capture.model_copy import Twin
+from summarize.capture.model_copy import ModelCopy
 from summarize.capture.sizes import check_axes, parse_sizes
-from summarize.engine.recording_mode import Engine
+from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.tensors.containers import tensors_in
-from summarize.engine.tensors.meta import CPU, Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import CPU, Shape, TensorMeta, contiguous_strides
 from summarize.process.progress import working
 from summarize.records.failure import BATCH_WAS_ADDED
 from summarize.records.units import shape_text
@@ -29,7 +29,7 @@ _NO_BATCH = re.compile(r"(?i)[tslhw]|.*(seq|len|time|tokens).*")
 
 
 @dataclass(frozen=True)
-class Blank:
+class InputSpec:
     """An input of which only the size is known. Unless `fixed`, its dtype is our guess."""
 
     shape: Shape
@@ -62,51 +62,51 @@ class Inputs:
         """The size of each named axis."""
         return {
             name: size
-            for blank in self.blanks.values()
-            for name, size in zip(blank.axes, blank.shape[-len(blank.axes) :])
+            for spec in self.specs.values()
+            for name, size in zip(spec.axes, spec.shape[-len(spec.axes) :])
             if name
         }
 
     @property
     def batch_axis(self) -> str | None:
         """The named axis that counts examples: by its name, or else because it comes first."""
-        firsts = [b.axes[0] for b in self.blanks.values() if len(b.axes) == len(b.shape) > 1]
+        firsts = [b.axes[0] for b in self.specs.values() if len(b.axes) == len(b.shape) > 1]
         names = [name for name in self.axes if _BATCH.fullmatch(name)]
         return next(iter(names + [n for n in firsts if n and not _NO_BATCH.fullmatch(n)]), None)
 
     def resized(self, sizes: Mapping[str, int]) -> Inputs:
-        def with_sizes(blank: Blank) -> Blank:
-            names = ("",) * (len(blank.shape) - len(blank.axes)) + blank.axes
-            return replace(blank, shape=tuple(map(sizes.get, names, blank.shape)))
+        def with_sizes(spec: InputSpec) -> InputSpec:
+            names = ("",) * (len(spec.shape) - len(spec.axes)) + spec.axes
+            return replace(spec, shape=tuple(map(sizes.get, names, spec.shape)))
 
-        return self.with_blanks({name: with_sizes(blank) for name, blank in self.blanks.items()})
+        return self.with_specs({name: with_sizes(spec) for name, spec in self.specs.items()})
 
     @property
-    def blanks(self) -> dict[str, Blank]:
-        return {name: value for name, value in self.arguments.items() if type(value) is Blank}
+    def specs(self) -> dict[str, InputSpec]:
+        return {name: value for name, value in self.arguments.items() if type(value) is InputSpec}
 
     @property
     def shapes(self) -> list[Shape]:
         return [
             tuple(item.shape)
             for value in self.arguments.values()
-            for item in ([value] if type(value) is Blank else tensors_in(value))
+            for item in ([value] if type(value) is InputSpec else tensors_in(value))
         ]
 
     @property
     def notes(self) -> tuple[str, ...]:
-        sizes = ", ".join(shape_text(blank.shape) for blank in self.blanks.values())
+        sizes = ", ".join(shape_text(spec.shape) for spec in self.specs.values())
         return (f"{BATCH_WAS_ADDED}: {sizes}.",) * self.batch_was_added
 
-    def with_blanks(self, blanks: Mapping[str, Blank]) -> Inputs:
-        return replace(self, arguments={**self.arguments, **blanks})
+    def with_specs(self, specs: Mapping[str, InputSpec]) -> Inputs:
+        return replace(self, arguments={**self.arguments, **specs})
 
-    def realize(self, engine: Engine, twin: Twin) -> dict[str, Any]:
-        def made_up(name: str, like: Blank | Tensor) -> Tensor:
+    def realize(self, dispatch_mode: RecordingMode, twin: ModelCopy) -> dict[str, Any]:
+        def made_up(name: str, like: InputSpec | Tensor) -> Tensor:
             shape = self._changed(tuple(like.shape))
-            layout = Layout(shape, contiguous_strides(shape), like.dtype, self.device)
-            return engine.made_up(
-                layout, next((v for k, v in _UNPADDED.items() if k in name), None)
+            meta = TensorMeta(shape, contiguous_strides(shape), like.dtype, self.device)
+            return dispatch_mode.made_up(
+                meta, next((v for k, v in _UNPADDED.items() if k in name), None)
             )
 
         for name, value in self.arguments.items() if self.change else ():
@@ -114,7 +114,7 @@ class Inputs:
                 if self._changed(tuple(tensor.shape)) != tensor.shape:
                     twin.keep(tensor, made_up(name, tensor).requires_grad_(tensor.requires_grad))
         return {
-            name: made_up(name, value) if type(value) is Blank else twin.of(value)
+            name: made_up(name, value) if type(value) is InputSpec else twin.of(value)
             for name, value in self.arguments.items()
         }
 
@@ -177,8 +177,8 @@ def prepare_inputs(
     usual = next(floating, torch.get_default_dtype())
     chosen = _dtypes(dtypes, list(shapes))
     guess = {name: torch.int64 if name.endswith(_INTEGER_NAMES) else usual for name in shapes}
-    blanks = {
-        name: Blank(
+    specs = {
+        name: InputSpec(
             tuple(examples.get(n, 1) if isinstance(n, str) else n for n in size),
             chosen.get(name, guess[name]),
             name in chosen,
@@ -186,7 +186,7 @@ def prepare_inputs(
         )
         for name, size in shapes.items()
     }
-    inputs = inputs.with_blanks(blanks)
+    inputs = inputs.with_specs(specs)
     return replace(inputs, open_axes=frozenset(inputs.axes.keys() - examples.keys()))
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from summarize.capture.model_copy import Twin
+from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording.callsite import current_user_line
 from summarize.records import symptoms
 from summarize.records.failure import BUILT_IN_FORWARD
@@ -21,7 +21,7 @@ _CONSEQUENCES = {  # by whether the model keeps the layer
 
 
 @contextmanager
-def layers_built(twin: Twin, model: nn.Module, notes: list[str]) -> Iterator[None]:
+def layers_built(twin: ModelCopy, model: nn.Module, notes: list[str]) -> Iterator[None]:
     """Adds to the notes on leaving, even after an error."""
     places: dict[nn.Module, str] = {}
     thread = threading.get_ident()

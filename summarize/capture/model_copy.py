@@ -26,11 +26,11 @@ from summarize.capture.references import (
     base_of,
 )
 from summarize.capture.unpacking import Unpacker
-from summarize.engine.recording_mode import Engine
-from summarize.engine.shape_mode import GhostEngine
+from summarize.engine.recording_mode import RecordingMode
+from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import slots_of
-from summarize.engine.tensors.meta import layout_of
+from summarize.engine.tensors.meta import meta_of
 from summarize.process.progress import pulse
 
 _TABLES = frozenset({OrderedDict, dict})
@@ -41,14 +41,14 @@ _OTHER_TABLES = (
 )
 
 
-class Twin(Copier):
+class ModelCopy(Copier):
     """Copies modules and tensors, and with them all that they hold."""
 
-    def __init__(self, engine: Engine, *, trusts_users_layers: bool = True) -> None:
+    def __init__(self, dispatch_mode: RecordingMode, *, trusts_users_layers: bool = True) -> None:
         super().__init__()
-        self._engine = engine
+        self._dispatch_mode = dispatch_mode
         self.modules: list[nn.Module] = []
-        self.unpacker = Unpacker(engine, trusts_users_layers=trusts_users_layers)
+        self.unpacker = Unpacker(dispatch_mode, trusts_users_layers=trusts_users_layers)
         self.has_meta_tensors = False
         self._replaceable: list[Tensor] = []
         self._tables_met: list[dict[str, Any]] = []  # the originals' own
@@ -100,7 +100,7 @@ class Twin(Copier):
                 return self.keep(tensor, twin)
         if tensor.is_meta:
             self.has_meta_tensors = True
-        twin = self.keep(tensor, self._engine.stand_in_for(tensor))
+        twin = self.keep(tensor, self._dispatch_mode.stand_in_for(tensor))
         if twin is tensor:
             return twin
         for name in attributes:
@@ -120,7 +120,7 @@ class Twin(Copier):
         self.modules.append(self.keep(module, twin))
         if scripted:
             return twin
-        source = self.unpacker.state_of(module)
+        source = self.unpacker.attribute_values(module)
         self._tables_met.append(vars(module))
         copies = self._tables(source)
         names = []
@@ -170,11 +170,11 @@ class Twin(Copier):
             state["forward"] = inner.__call__
         if issubclass(kind, nn.RNNBase):
             state["flatten_parameters"] = lambda: None
-        if issubclass(kind, LazyModuleMixin) and isinstance(self._engine, GhostEngine):
+        if issubclass(kind, LazyModuleMixin) and isinstance(self._dispatch_mode, ShapeMode):
             for table in (state[torch_private.PARAMETERS], state[torch_private.BUFFERS]):
                 for name in [name for name, tensor in table.items() if is_lazy(tensor)]:
                     table[name].materialize = functools.partial(
-                        _materialize, self._engine, table, name
+                        _materialize, self._dispatch_mode, table, name
                     )
 
 
@@ -184,13 +184,18 @@ def _needs_disarming(kind: type) -> bool:
 
 
 def _materialize(
-    engine: GhostEngine, table: Any, name: str, shape: Any, device: Any = None, dtype: Any = None
+    dispatch_mode: ShapeMode,
+    table: Any,
+    name: str,
+    shape: Any,
+    device: Any = None,
+    dtype: Any = None,
 ) -> None:
     """What a lazy parameter's `materialize` does, for a shape-only one."""
     lazy = table[name]
     with torch_private.plain_torch():
-        layout = layout_of(lazy.data, device).fresh(shape, dtype)
-    ghost = table[name] = engine.made_up(layout)
+        meta = meta_of(lazy.data, device).fresh(shape, dtype)
+    shape_tensor = table[name] = dispatch_mode.made_up(meta)
     if isinstance(lazy, nn.Parameter):
-        engine.make_weight(ghost)
-        ghost.requires_grad_(lazy.requires_grad)
+        dispatch_mode.make_weight(shape_tensor)
+        shape_tensor.requires_grad_(lazy.requires_grad)

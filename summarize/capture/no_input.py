@@ -11,15 +11,15 @@ from torch import fx, nn
 from torch.fx.proxy import GraphAppendingTracer
 
 from summarize.capture.forward import TracerName, hooked, set_mode
-from summarize.capture.model_copy import Twin
+from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording import callsite
 from summarize.capture.recording.assemble import assemble
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import Recorder, is_builtin_layer
 from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.dataflow import Step
 from summarize.engine.operators.names import function_name
-from summarize.engine.shape_mode import GhostEngine
+from summarize.engine.shape_mode import ShapeMode
 from summarize.records.graph import Graph
 
 _METADATA = {"shape", "size", "dim", "ndim", "dtype", "device", "numel", "len"}
@@ -27,18 +27,18 @@ _REARRANGING = {"view", "reshape", "permute", "transpose", "contiguous", "to", "
 _REARRANGING |= {"squeeze", "unsqueeze", "expand", "unbind", "chunk", "split", "type_as", "getattr"}
 
 
-def sketch(model: nn.Module, mode: str, tracer: TracerName) -> Graph:
+def symbolic_trace(model: nn.Module, mode: str, tracer: TracerName) -> Graph:
     """The model's records. Modules that fx cannot enter stay closed, and a note says so."""
     closed: dict[type, str] = {}
     while True:
-        recorder = Recorder(GhostEngine(may_execute=False))
-        sketcher, twin, reason = _Sketcher(recorder, closed), Twin(recorder.engine), ""
+        recorder = Recorder(ShapeMode(may_execute=False))
+        sketcher, twin, reason = _Sketcher(recorder, closed), ModelCopy(recorder.dispatch_mode), ""
         with hooked(twin, sketcher, model) as copy:
             twin.seal()
             try:
-                with torch.no_grad(), recorder.engine:
+                with torch.no_grad(), recorder.dispatch_mode:
                     set_mode(recorder, copy, mode)
-                    with recorder.engine.aside():
+                    with recorder.dispatch_mode.aside():
                         if tracer != "hooks":
                             sketcher.trace(copy)
             except Exception as error:
@@ -49,8 +49,10 @@ def sketch(model: nn.Module, mode: str, tracer: TracerName) -> Graph:
                 recorder.steps, recorder.frames = [], []
             if reason and tracer == "fx":
                 raise fx.proxy.TraceError(_notes(reason, closed)[0] + " Give input_size.")
-            inventory = Inventory(recorder, {"": copy}, twin.originals, twin.unpacker.packings)
-            return assemble(recorder, inventory, "structure", "fx", _notes(reason, closed))
+            module_index = ModuleIndex(
+                recorder, {"": copy}, twin.originals, twin.unpacker.weight_formats
+            )
+            return assemble(recorder, module_index, "structure", "fx", _notes(reason, closed))
 
 
 def _notes(reason: str, closed: dict[type, str]) -> list[str]:

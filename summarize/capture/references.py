@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.tensors.containers import attributes_of, is_record
-from summarize.engine.tensors.weight_formats import PLACERS
+from summarize.engine.tensors.weight_formats import SHARDING_AND_OFFLOADING
 
 # How far we follow objects from a module: to its caches and settings, not round the program.
 OBJECTS_DEEP = 4
@@ -93,7 +93,7 @@ def _builtin_base(kind: type) -> type:
 @functools.lru_cache(maxsize=1024)
 def is_followed(kind: type) -> bool:
     """Whether instances are plain objects that can be a part of a model's state."""
-    return is_record(kind) and not kind.__module__.startswith(PLACERS)
+    return is_record(kind) and not kind.__module__.startswith(SHARDING_AND_OFFLOADING)
 
 
 def referent(weak: Any) -> Any:

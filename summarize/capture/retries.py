@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from summarize.capture.dtype_probe import probe_dtypes
-from summarize.capture.forward import Outcome, Setup, attempt
+from summarize.capture.forward import RunOptions, RunResult, run_once
 from summarize.capture.inputs import Inputs, parse_dtype
 from summarize.capture.recording.notes import RANDOM_INPUT, UNSEEN_WORK
 from summarize.engine.unseen import OUTSIDE_TORCH
@@ -25,71 +25,74 @@ _MAX_BYTES_TO_CONFIRM = 8 << 30
 _FEW_INPUTS = 2  # whose dtypes are quicker to find one at a time
 
 
-def capture(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, Inputs]:
+def capture(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> tuple[RunResult, Inputs]:
     """The best outcome, and the inputs that gave it."""
-    outcome, inputs = adjusting(model, inputs, setup)
-    if _lost_track_in_a_packed_layer(outcome):
-        plain, mended = adjusting(model, inputs, setup._replace(trusts_users_layers=False))
-        is_alike = outcome.failure or plain.graph.ends("output") == outcome.graph.ends("output")
+    run, inputs = adjusting(model, inputs, run_options)
+    if _lost_track_in_a_packed_layer(run):
+        plain, mended = adjusting(model, inputs, run_options._replace(trusts_users_layers=False))
+        is_alike = run.failure or plain.graph.ends("output") == run.graph.ends("output")
         if is_alike and not plain.failure:
-            outcome, inputs = plain, mended
-    failure = outcome.failure
-    if failure and not setup.real and setup.may_execute and _worth_a_real_run(outcome, failure):
-        reason = objection = _first_line(failure.error)
+            run, inputs = plain, mended
+    failure = run.failure
+    if (
+        failure
+        and not run_options.real
+        and run_options.may_execute
+        and _worth_a_real_run(run, failure)
+    ):
+        reason = fallback_reason = _first_line(failure.error)
         if not isinstance(failure.error, NeedsRealRun):
             reason = f"shape-only tensors could not follow it ({reason})"
-            objection = "it may work on tensors outside torch's operators"
+            fallback_reason = "it may work on tensors outside torch's operators"
         elif not isinstance(failure.error, OutOfSight):
-            objection = ""
-        outcome, inputs = adjusting(model, inputs, setup._replace(real=True, objection=objection))
-        outcome = noting(outcome, f"The model ran for real, because {reason}.")
+            fallback_reason = ""
+        run, inputs = adjusting(
+            model, inputs, run_options._replace(real=True, fallback_reason=fallback_reason)
+        )
+        run = noting(run, f"The model ran for real, because {reason}.")
         if isinstance(failure.error, OutOfSight) and failure.error.__cause__:
-            outcome = _with_unseen_work(outcome, failure.module)
-    if inputs.blanks and outcome.read_made_up_values:
-        outcome = _checked_against_other_values(model, inputs, outcome)
-    return outcome, inputs
+            run = _with_unseen_work(run, failure.module)
+    if inputs.specs and run.read_made_up_values:
+        run = _checked_against_other_values(model, inputs, run)
+    return run, inputs
 
 
-def _lost_track_in_a_packed_layer(outcome: Outcome) -> bool:
+def _lost_track_in_a_packed_layer(run: RunResult) -> bool:
     """Whether a layer of the user's hands its codes to a kernel that we cannot follow or count."""
-    layers, failure = outcome.users_packed_layers, outcome.failure
+    layers, failure = run.users_packed_layers, run.failure
     if failure:
         return failure.module in layers and not failure.certain
-    return bool(layers) and any(n.uncounted and n.module in layers for n in outcome.graph.nodes)
+    return bool(layers) and any(n.uncounted and n.module in layers for n in run.graph.nodes)
 
 
-def _with_unseen_work(outcome: Outcome, path: str) -> Outcome:
+def _with_unseen_work(run: RunResult, path: str) -> RunResult:
     """Mark a module that hands its tensors to compiled code, if the real run saw no trace of it."""
-    graph = outcome.graph
+    graph = run.graph
     call = next((call for call in graph.calls if call.module == path), None)
     if UNSEEN_WORK in graph.notes or call is None or call.start == call.stop:
-        return outcome
+        return run
     nodes = list(graph.nodes)
     last = nodes[call.stop - 1]
     nodes[call.stop - 1] = replace(
         last, uncounted=(*last.uncounted, OUTSIDE_TORCH), bookkeeping=False
     )
-    return noting(outcome._replace(graph=replace(graph, nodes=tuple(nodes))), UNSEEN_WORK)
+    return noting(run._replace(graph=replace(graph, nodes=tuple(nodes))), UNSEEN_WORK)
 
 
-def _checked_against_other_values(model: nn.Module, inputs: Inputs, outcome: Outcome) -> Outcome:
+def _checked_against_other_values(model: nn.Module, inputs: Inputs, run: RunResult) -> RunResult:
     """Mark the figures as guessed if they change with the values that we made up."""
-    graph = outcome.graph
-    if outcome.failure or graph.guessed:
-        return noting(outcome, MADE_UP_VALUES) if outcome.failure else outcome
-    other = attempt(
-        model, inputs, outcome.setup._replace(tracer="hooks", values=False, contrast=True)
+    graph = run.graph
+    if run.failure or graph.guessed:
+        return noting(run, MADE_UP_VALUES) if run.failure else run
+    other = run_once(
+        model, inputs, run.run_options._replace(tracer="hooks", values=False, contrast=True)
     )
     if other.failure or _figures(other.graph) == _figures(graph):
         differs = not other.failure and _shapes(other.graph) != _shapes(graph)
-        return (
-            noting(outcome, RANDOM_INPUT)
-            if differs and RANDOM_INPUT not in graph.notes
-            else outcome
-        )
+        return noting(run, RANDOM_INPUT) if differs and RANDOM_INPUT not in graph.notes else run
     notes = tuple(note for note in graph.notes if note != RANDOM_INPUT)
     return noting(
-        outcome._replace(graph=replace(graph, guessed=True, notes=notes)),
+        run._replace(graph=replace(graph, guessed=True, notes=notes)),
         "The figures depend on the input's values, and those were made up. "
         "Pass input_data for exact ones.",
     )
@@ -103,70 +106,70 @@ def _figures(graph: Graph) -> object:
     return sum(node.macs for node in graph.nodes), [t.shape for t in graph.ends("output")]
 
 
-def _worth_a_real_run(outcome: Outcome, failure: Failure) -> bool:
-    if not outcome.has_all_data or failure.certain:
+def _worth_a_real_run(run: RunResult, failure: Failure) -> bool:
+    if not run.has_all_data or failure.certain:
         return False
     if failure.ours:
         return isinstance(failure.error, NeedsRealRun)
-    return (outcome.graph.peak_bytes or 0) < _MAX_BYTES_TO_CONFIRM
+    return (run.graph.peak_bytes or 0) < _MAX_BYTES_TO_CONFIRM
 
 
-def _persisting(model: nn.Module, inputs: Inputs, setup: Setup) -> Outcome:
+def _persisting(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> RunResult:
     """One attempt, repeated if it turns out to need weights of its own, or gradients."""
-    outcome = attempt(model, inputs, setup)
-    error = outcome.failure.error if outcome.failure else None
+    run = run_once(model, inputs, run_options)
+    error = run.failure.error if run.failure else None
     if isinstance(error, WritesToWeights):
-        return _persisting(model, inputs, setup._replace(copy_weights=True))
-    if not setup.gradients and symptoms.needs_gradients(error):
-        outcome = _persisting(model, inputs, setup._replace(gradients=True))
-        return noting(
-            outcome, "The model needs gradients, so the peak includes what autograd saves."
-        )
-    return outcome
+        return _persisting(model, inputs, run_options._replace(copy_weights=True))
+    if not run_options.gradients and symptoms.needs_gradients(error):
+        run = _persisting(model, inputs, run_options._replace(gradients=True))
+        return noting(run, "The model needs gradients, so the peak includes what autograd saves.")
+    return run
 
 
-def adjusting(model: nn.Module, inputs: Inputs, setup: Setup) -> tuple[Outcome, Inputs]:
+def adjusting(
+    model: nn.Module, inputs: Inputs, run_options: RunOptions
+) -> tuple[RunResult, Inputs]:
     """Mend our guesses about the inputs, for as long as that takes the model further."""
-    outcome = _persisting(model, inputs, setup)
-    while outcome.failure and not outcome.failure.ours:
-        for candidate in _alternatives(model, inputs, outcome.graph, outcome.failure):
-            other = _persisting(model, candidate, setup)
+    run = _persisting(model, inputs, run_options)
+    while run.failure and not run.failure.ours:
+        for candidate in _alternatives(model, inputs, run.graph, run.failure):
+            other = _persisting(model, candidate, run_options)
             is_batched = candidate.batch_was_added and not inputs.batch_was_added
-            if _gets_further(other, outcome) and not (
+            if _gets_further(other, run) and not (
                 is_batched and _only_hides_the_second_axis(model, inputs, other)
             ):
-                outcome, inputs = other, candidate
+                run, inputs = other, candidate
                 break
         else:
             break
-    return outcome, inputs
+    return run, inputs
 
 
-def _gets_further(new: Outcome, old: Outcome) -> bool:
+def _gets_further(new: RunResult, old: RunResult) -> bool:
     return new.failure is None or new.failure.ours or _progress(new) > _progress(old)
 
 
-def _only_hides_the_second_axis(model: nn.Module, inputs: Inputs, batched: Outcome) -> bool:
+def _only_hides_the_second_axis(model: nn.Module, inputs: Inputs, batched: RunResult) -> bool:
     """Whether a batch axis helps only by moving the first size to where the model reads a length.
 
     Then the model takes as many axes as were given, and one of the sizes is at fault.
     """
     moved = {
-        name: replace(blank, shape=(blank.shape[0], blank.shape[0], *blank.shape[2:]))
-        for name, blank in inputs.blanks.items()
-        if len(blank.shape) > 1 and blank.shape[0] != blank.shape[1]
+        name: replace(spec, shape=(spec.shape[0], spec.shape[0], *spec.shape[2:]))
+        for name, spec in inputs.specs.items()
+        if len(spec.shape) > 1 and spec.shape[0] != spec.shape[1]
     }
-    if not moved or any(prod(blank.shape) >= MAX_ELEMENTS for blank in moved.values()):
+    if not moved or any(prod(spec.shape) >= MAX_ELEMENTS for spec in moved.values()):
         return False
-    other = attempt(model, inputs.with_blanks(moved), batched.setup._replace(tracer="hooks"))
+    other = run_once(model, inputs.with_specs(moved), batched.run_options._replace(tracer="hooks"))
     if other.failure is None:
         return True
     return batched.failure is not None and _progress(other) >= _progress(batched)
 
 
-def _progress(outcome: Outcome) -> tuple[int, bool]:
+def _progress(run: RunResult) -> tuple[int, bool]:
     """How far a run got. On a tie, convolutions that had a batch axis give the better advice."""
-    nodes = outcome.graph.nodes
+    nodes = run.graph.nodes
     ranks = [
         (int(found[1]), node.outputs)
         for node in nodes
@@ -180,24 +183,24 @@ def _progress(outcome: Outcome) -> tuple[int, bool]:
 def _alternatives(
     model: nn.Module, inputs: Inputs, graph: Graph, failure: Failure
 ) -> Iterator[Inputs]:
-    blanks = inputs.blanks
-    guessed = {name: blank for name, blank in blanks.items() if not blank.fixed}
+    specs = inputs.specs
+    guessed = {name: spec for name, spec in specs.items() if not spec.fixed}
     if real := {
         n: replace(b, dtype=b.dtype.to_real()) for n, b in guessed.items() if b.dtype.is_complex
     }:
-        yield inputs.with_blanks(real)
+        yield inputs.with_specs(real)
     if symptoms.mentions_dtypes(failure.error):
         if len(guessed) > _FEW_INPUTS and (found := probe_dtypes(model, inputs)):
-            yield inputs.with_blanks(found)
+            yield inputs.with_specs(found)
         wanted = [torch.bool] if symptoms.needs_booleans(failure.error) else [torch.int64]
         wanted += [parse_dtype(o.info.dtype) for o in failure.operands() if o.is_weight][:1]
         for name in inputs_behind(graph, failure):
             for dtype in wanted if name in guessed else ():
-                if dtype is not blanks[name].dtype:
-                    yield inputs.with_blanks({name: replace(blanks[name], dtype=dtype, fixed=True)})
-    if blanks and not inputs.batch_was_added:
-        batched = {name: replace(blank, shape=(1, *blank.shape)) for name, blank in blanks.items()}
-        yield replace(inputs.with_blanks(batched), batch_was_added=True)
+                if dtype is not specs[name].dtype:
+                    yield inputs.with_specs({name: replace(specs[name], dtype=dtype, fixed=True)})
+    if specs and not inputs.batch_was_added:
+        batched = {name: replace(spec, shape=(1, *spec.shape)) for name, spec in specs.items()}
+        yield replace(inputs.with_specs(batched), batch_was_added=True)
 
 
 def inputs_behind(graph: Graph, failure: Failure) -> list[str]:
@@ -212,8 +215,8 @@ def inputs_behind(graph: Graph, failure: Failure) -> list[str]:
     return [str(name) for name in reached if nodes[str(name)].kind == "input"]
 
 
-def noting(outcome: Outcome, note: str) -> Outcome:
-    return outcome._replace(graph=replace(outcome.graph, notes=(*outcome.graph.notes, note)))
+def noting(run: RunResult, note: str) -> RunResult:
+    return run._replace(graph=replace(run.graph, notes=(*run.graph.notes, note)))
 
 
 def _first_line(error: Exception) -> str:

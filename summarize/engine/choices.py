@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from summarize.engine.dataflow import Step, Storage, Track
+from summarize.engine.dataflow import Step, Storage, TensorState
 
 
 class Choice(NamedTuple):
@@ -25,9 +25,9 @@ class Choices:
         self.any_made = False
         self._waiting: weakref.WeakKeyDictionary[Storage, Choice] = weakref.WeakKeyDictionary()
 
-    def note_made(self, choice: Choice, indices: Track) -> None:
+    def note_made(self, choice: Choice, indices: TensorState) -> None:
         self.any_made = True
         self._waiting[indices.storage] = choice
 
-    def note_read(self, tracks: Iterable[Track]) -> None:
-        self.used += filter(None, (self._waiting.pop(track.storage, None) for track in tracks))
+    def note_read(self, states: Iterable[TensorState]) -> None:
+        self.used += filter(None, (self._waiting.pop(state.storage, None) for state in states))

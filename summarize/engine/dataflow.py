@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from summarize.engine.tensors.meta import Layout, covers, may_overlap
+from summarize.engine.tensors.meta import TensorMeta, covers, may_overlap
 from summarize.records.graph import Kind, TensorInfo
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Ledger:
+class MemoryTracker:
     """The bytes of tensor storage alive, and a clock that ticks once an operator."""
 
     __slots__ = ("_freed", "_live", "_numbers", "_sizes", "clock", "history", "on_free", "peak")
@@ -70,47 +70,47 @@ class Storage:
     """One block of memory. It is on the ledger for as long as a tensor refers to it."""
 
     __slots__ = (
-        "__weakref__ _entry born content is_constant is_own ledger nbytes protected writes".split()
+        "__weakref__ _entry born content is_constant is_own nbytes protected tracker writes".split()
     )
 
-    def __init__(self, ledger: Ledger, nbytes: int, content: Content | None = None) -> None:
-        self.ledger = ledger
+    def __init__(self, tracker: MemoryTracker, nbytes: int, content: Content | None = None) -> None:
+        self.tracker = tracker
         self.nbytes = nbytes
         self.content = content
-        self.born = ledger.clock
+        self.born = tracker.clock
         self.protected = self.is_own = False  # whether a real run must not, or may, write to it
         self.is_constant = False  # made in this pass, from no input, weight, buffer or chance
-        self.writes: list[tuple[int, Layout, Step]] | None = None
-        self._entry = weakref.ref(self, ledger.on_free)
-        ledger.charge(self._entry, nbytes)
+        self.writes: list[tuple[int, TensorMeta, Step]] | None = None
+        self._entry = weakref.ref(self, tracker.on_free)
+        tracker.charge(self._entry, nbytes)
 
     def grow(self, nbytes: int) -> None:
         self.nbytes += nbytes
-        self.ledger.charge(self._entry, nbytes)
+        self.tracker.charge(self._entry, nbytes)
 
 
-class Track:
+class TensorState:
     """One tensor: a view of a storage, as `producer` left it at time `stamp`."""
 
-    __slots__ = ("layout", "node", "producer", "stamp", "storage", "weight")
+    __slots__ = ("meta", "node", "producer", "stamp", "storage", "weight")
 
-    def __init__(self, layout: Layout, storage: Storage, producer: Step | None = None) -> None:
-        self.layout = layout
+    def __init__(self, meta: TensorMeta, storage: Storage, producer: Step | None = None) -> None:
+        self.meta = meta
         self.storage = storage
         self.producer = producer
-        self.stamp = storage.ledger.clock
+        self.stamp = storage.tracker.clock
         self.weight: WeightUse | None = None
         self.node: fx.Node | None = None  # what stands for it in a torch.fx graph
 
     def claim(self, step: Step) -> None:
-        self.producer, self.stamp = step, self.storage.ledger.clock
+        self.producer, self.stamp = step, self.storage.tracker.clock
 
     def record_write(self, step: Step) -> None:
         self.claim(step)
         storage = self.storage
-        if storage.writes is None or self.layout.element_bytes() == storage.nbytes:
+        if storage.writes is None or self.meta.element_bytes() == storage.nbytes:
             storage.writes = []
-        storage.writes.append((self.stamp, self.layout, step))
+        storage.writes.append((self.stamp, self.meta, step))
 
     def origins(self) -> list[Step]:
         """The steps whose results the tensor holds now, writes through other views included."""
@@ -118,9 +118,9 @@ class Track:
         for time, region, step in reversed(self.storage.writes or ()):
             if time <= self.stamp:
                 break
-            if may_overlap(region, self.layout):
+            if may_overlap(region, self.meta):
                 found.append(step)
-                if covers(region, self.layout):
+                if covers(region, self.meta):
                     return found[::-1]
         if self.producer is not None:
             found.append(self.producer)
@@ -153,31 +153,31 @@ class Step:
         self.call = call
         self.started = started
         self.sources: dict[Step, None] = {}
-        self.operands: list[Layout] = []
+        self.operands: list[TensorMeta] = []
         self.weights: list[WeightUse] = []
 
     def leave_uncounted(self, *names: str) -> None:
         """Note work whose MACs are not known."""
         self.uncounted = tuple(dict.fromkeys((*self.uncounted, *names)))
 
-    def read(self, tracks: Iterable[Track]) -> None:
-        for track in tracks:
-            if track.weight is not None:
-                track.weight.used = True
-                self.weights.append(track.weight)
+    def read(self, states: Iterable[TensorState]) -> None:
+        for state in states:
+            if state.weight is not None:
+                state.weight.used = True
+                self.weights.append(state.weight)
                 continue
-            producer, is_changed = track.producer, track.storage.writes is not None
+            producer, is_changed = state.producer, state.storage.writes is not None
             if producer is not None and producer is not self:
-                self.operands.append(track.layout)
+                self.operands.append(state.meta)
                 if not is_changed:
                     self.sources[producer] = None
             if is_changed:
-                self._read_changed(track)
+                self._read_changed(state)
 
-    def _read_changed(self, track: Track) -> None:
+    def _read_changed(self, state: TensorState) -> None:
         # A batch norm's count of batches does not make one of its calls feed the next.
-        if self.kind != "layer" or track.layout.shape or track.layout.dtype.is_floating_point:
-            for origin in track.origins():
+        if self.kind != "layer" or state.meta.shape or state.meta.dtype.is_floating_point:
+            for origin in state.origins():
                 if origin is not self:
                     self.sources[origin] = None
 

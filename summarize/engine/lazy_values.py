@@ -16,11 +16,11 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from summarize.engine.dataflow import Track
-from summarize.engine.operators.schema import Op, flatten, map_layouts
+from summarize.engine.dataflow import TensorState
+from summarize.engine.operators.schema import Op, flatten, map_metas
 from summarize.engine.operators.seeded import PrivateRandom
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import Layout
+from summarize.engine.tensors.meta import TensorMeta
 from summarize.process.progress import pulse
 from summarize.records.unsupported import NeedsRealRun
 
@@ -35,14 +35,14 @@ _INDIFFERENT |= {"sort", "topk"}
 
 
 @dataclass(eq=False, slots=True)
-class Recipe:
+class DeferredOp:
     """An operator call. `inputs` has an entry for each layout in the arguments."""
 
     op: Op
     args: Any
     kwargs: dict[str, Any]
     inputs: list[Content | None]
-    fresh: tuple[Layout, ...]
+    fresh: tuple[TensorMeta, ...]
     macs: int | None
     results: list[UntypedStorage] | None = None
 
@@ -52,10 +52,10 @@ class Content:
     """What a storage holds: result `index` of a recipe, or else `data`, or else `filler`."""
 
     depends: int
-    recipe: Recipe | None = None
+    deferred: DeferredOp | None = None
     index: int = 0
     data: UntypedStorage | None = None
-    filler: Layout | None = None
+    filler: TensorMeta | None = None
     fill_value: int | None = None
 
 
@@ -64,7 +64,7 @@ class Evaluator:
 
     def __init__(self, *, may_execute: bool, contrast: bool = False) -> None:
         self._stop_listening()
-        self.ghosts: list[weakref.ref[Any]] = []
+        self.shape_tensors: list[weakref.ref[Any]] = []
         self.may_execute = may_execute
         self.unavailable = MISSING if may_execute else MISSING | WEIGHTS
         self.random = PrivateRandom(contrast=contrast)
@@ -84,94 +84,96 @@ class Evaluator:
 
     def _stop_listening(self) -> None:
         # Python asks a ghost for its values.
-        self.on_read: Callable[[Track], None] = lambda track: None
+        self.on_read: Callable[[TensorState], None] = lambda state: None
         # They leave torch. If they do so in a tensor's memory, this gives the tensor to share.
-        self.on_export: Callable[[Track, Tensor | None], Any] = lambda track, value: value
+        self.on_export: Callable[[TensorState, Tensor | None], Any] = lambda state, value: value
 
-    def as_read(self, content: Content, layout: Layout) -> Tensor:
+    def as_read(self, content: Content, meta: TensorMeta) -> Tensor:
         """The value for Python to read."""
-        if self.only_reports and content.depends & (WEIGHTS | MISSING) and layout.numel() != 1:
+        if self.only_reports and content.depends & (WEIGHTS | MISSING) and meta.numel() != 1:
             with torch_private.plain_torch():
-                return torch.zeros((), dtype=layout.dtype).expand(layout.shape)
-        return self.value(content, layout)
+                return torch.zeros((), dtype=meta.dtype).expand(meta.shape)
+        return self.value(content, meta)
 
-    def value(self, content: Content, layout: Layout, *, decides: bool = True) -> Tensor:
+    def value(self, content: Content, meta: TensorMeta, *, decides: bool = True) -> Tensor:
         """A real tensor, to be read and not changed."""
         with torch_private.plain_torch():
-            if self.only_reports and content.depends & (WEIGHTS | MISSING) and layout.numel() == 1:
-                return _plausible(content, layout)
-            if decides and content.depends & self.unavailable and layout.dtype.is_floating_point:
+            if self.only_reports and content.depends & (WEIGHTS | MISSING) and meta.numel() == 1:
+                return _plausible(content, meta)
+            if decides and content.depends & self.unavailable and meta.dtype.is_floating_point:
                 self._guess()
             self.read_made_up_input |= bool(content.depends & MADE_UP)
             self._compute(content)
-            return _view(content, layout)
+            return _view(content, meta)
 
     def _compute(self, wanted: Content) -> None:
         pending = [wanted]
         while pending:
             pulse()
             content = pending[-1]
-            recipe = content.recipe
-            made = recipe.fresh if recipe else [content.filler] * (content.data is None)
-            if any(layout and layout.storage_bytes() > self.max_bytes for layout in made):
+            deferred = content.deferred
+            made = deferred.fresh if deferred else [content.filler] * (content.data is None)
+            if any(meta and meta.storage_bytes() > self.max_bytes for meta in made):
                 raise NeedsRealRun("it reads a value that is too large to compute")
             if content.data is not None:
                 pending.pop()
-            elif recipe is None:
+            elif deferred is None:
                 assert content.filler is not None
                 self.used_stand_ins |= bool(content.depends & MISSING)
                 is_input = content.depends == MADE_UP
                 filler = self.random.filler(content.filler, content.fill_value, is_input=is_input)
                 content.data = filler.untyped_storage()
-            elif recipe.results is not None:
-                content.data, content.recipe = recipe.results[content.index], None
-            elif content.depends & self.unavailable and _takes_stand_in(recipe):
+            elif deferred.results is not None:
+                content.data, content.deferred = deferred.results[content.index], None
+            elif content.depends & self.unavailable and _takes_stand_in(deferred):
                 self.used_stand_ins = True
-                recipe.results = [self.random.filler(new).untyped_storage() for new in recipe.fresh]
-            elif missing := [given for given in recipe.inputs if given and given.data is None]:
+                deferred.results = [
+                    self.random.filler(new).untyped_storage() for new in deferred.fresh
+                ]
+            elif missing := [given for given in deferred.inputs if given and given.data is None]:
                 pending += missing
             else:
-                self._run(recipe, content.depends)
+                self._run(deferred, content.depends)
 
-    def _run(self, recipe: Recipe, depends: int) -> None:
-        op = recipe.op
+    def _run(self, deferred: DeferredOp, depends: int) -> None:
+        op = deferred.op
         if depends & self.unavailable:
             self.used_stand_ins = True
-            if self._decides_on_stand_ins(recipe):
+            if self._decides_on_stand_ins(deferred):
                 self._guess()
         elif depends & WEIGHTS:
             self.executed = True
-        contents = iter(recipe.inputs)
+        contents = iter(deferred.inputs)
 
-        def real(layout: Layout, changes: bool) -> Tensor:
+        def real(meta: TensorMeta, changes: bool) -> Tensor:
             content = next(contents)
             # Batch norm updates its running statistics without declaring it.
-            changes |= "batch_norm" in op.name and layout.ndim == 1
-            return _view(content, layout, changes) if content else layout.allocate(layout.device)
+            changes |= "batch_norm" in op.name and meta.ndim == 1
+            return _view(content, meta, changes) if content else meta.allocate(meta.device)
 
         def thaw(position: int, value: Any) -> Any:
-            return map_layouts(value, lambda layout: real(layout, position in op.writes))
+            return map_metas(value, lambda meta: real(meta, position in op.writes))
 
-        args = [thaw(position, value) for position, value in enumerate(recipe.args)]
-        kwargs = {key: thaw(op.arguments.index(key), v) for key, v in recipe.kwargs.items()}
+        args = [thaw(position, value) for position, value in enumerate(deferred.args)]
+        kwargs = {key: thaw(op.arguments.index(key), v) for key, v in deferred.kwargs.items()}
         result = self.random.run(op, args, kwargs)
         if op.leaves_unset:  # or what the memory last held would decide
             result.untyped_storage().fill_(0)
         written = flatten([op.argument(position, args, kwargs) for position in op.writes])
         made = [t for t in flatten(result) if not any(t is other for other in written)]
-        recipe.results = [storage_as(layout, t) for layout, t in zip(recipe.fresh, made)]
-        recipe.results += [tensor.untyped_storage() for tensor in written]
-        recipe.inputs = []
+        deferred.results = [storage_as(meta, t) for meta, t in zip(deferred.fresh, made)]
+        deferred.results += [tensor.untyped_storage() for tensor in written]
+        deferred.inputs = []
 
-    def _decides_on_stand_ins(self, recipe: Recipe) -> bool:
-        if recipe.op.name in _INDIFFERENT or all(
-            new.dtype.is_floating_point for new in recipe.fresh
+    def _decides_on_stand_ins(self, deferred: DeferredOp) -> bool:
+        if deferred.op.name in _INDIFFERENT or all(
+            new.dtype.is_floating_point for new in deferred.fresh
         ):
             return False
-        layouts = flatten([recipe.args, list(recipe.kwargs.values())], Layout)
+        metas = flatten([deferred.args, list(deferred.kwargs.values())], TensorMeta)
         return any(
-            content and content.depends & self.unavailable and layout.dtype.is_floating_point
-            for content, layout in zip(recipe.inputs, layouts)
+            content and content.depends & self.unavailable and meta.dtype.is_floating_point
+            for content, meta in zip(deferred.inputs, metas)
         )
 
     def _guess(self) -> None:
@@ -180,39 +182,39 @@ class Evaluator:
         self.guessed = True
 
 
-def _plausible(content: Content | None, layout: Layout) -> Tensor:
+def _plausible(content: Content | None, meta: TensorMeta) -> Tensor:
     """1 for a number, and for a test such as `isfinite(loss)` what it says of that."""
-    recipe = content.recipe if content else None
-    if recipe is None or layout.dtype is not torch.bool or recipe.op.writes:
-        return torch.ones(layout.shape, dtype=layout.dtype)
-    inputs = iter(recipe.inputs)
-    args, kwargs = map_layouts(
-        (recipe.args, recipe.kwargs), lambda x: _plausible(next(inputs), x.fresh((1,) * x.ndim))
+    deferred = content.deferred if content else None
+    if deferred is None or meta.dtype is not torch.bool or deferred.op.writes:
+        return torch.ones(meta.shape, dtype=meta.dtype)
+    inputs = iter(deferred.inputs)
+    args, kwargs = map_metas(
+        (deferred.args, deferred.kwargs), lambda x: _plausible(next(inputs), x.fresh((1,) * x.ndim))
     )
-    truth: Tensor = recipe.op.func(*args, **kwargs).all().expand(layout.shape)
+    truth: Tensor = deferred.op.func(*args, **kwargs).all().expand(meta.shape)
     return truth
 
 
-def _takes_stand_in(recipe: Recipe) -> bool:
-    heavy = recipe.macs != 0 or recipe.op.name in _HEAVY
-    return heavy and not recipe.op.writes and recipe.fresh[0].dtype.is_floating_point
+def _takes_stand_in(deferred: DeferredOp) -> bool:
+    heavy = deferred.macs != 0 or deferred.op.name in _HEAVY
+    return heavy and not deferred.op.writes and deferred.fresh[0].dtype.is_floating_point
 
 
-def _view(content: Content, layout: Layout, copy: bool = False) -> Tensor:
+def _view(content: Content, meta: TensorMeta, copy: bool = False) -> Tensor:
     assert content.data is not None
     data: Any = content.data.clone() if copy else content.data
-    if data.device != layout.device:
-        data = data.to(device=layout.device)
-    empty = torch.empty(0, dtype=layout.dtype, device=layout.device)
-    return empty.set_(data, layout.offset, layout.shape, layout.stride)
+    if data.device != meta.device:
+        data = data.to(device=meta.device)
+    empty = torch.empty(0, dtype=meta.dtype, device=meta.device)
+    return empty.set_(data, meta.offset, meta.shape, meta.stride)
 
 
-def storage_as(layout: Layout, tensor: Tensor) -> UntypedStorage:
+def storage_as(meta: TensorMeta, tensor: Tensor) -> UntypedStorage:
     """The tensor's data, arranged as `layout` expects to find it."""
     found = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.dtype)
-    if found == (layout.shape, layout.stride, layout.offset, layout.dtype):
+    if found == (meta.shape, meta.stride, meta.offset, meta.dtype):
         return tensor.untyped_storage()
-    arranged = layout.allocate(layout.device)
+    arranged = meta.allocate(meta.device)
     # A kernel's side results, such as a workspace, may differ in size. Nothing reads them.
     if arranged.shape == tensor.shape:
         arranged.copy_(tensor)

@@ -11,11 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.choices import Choice, Choices
-from summarize.engine.dataflow import Ledger, Step, Storage, Track, WeakRegistry, WeightUse
+from summarize.engine.dataflow import (
+    MemoryTracker,
+    Step,
+    Storage,
+    TensorState,
+    WeakRegistry,
+    WeightUse,
+)
 from summarize.engine.operators.schema import Op, describe, flatten
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import Layout, is_ordinary, layout_of
+from summarize.engine.tensors.meta import TensorMeta, is_ordinary, meta_of
 from summarize.engine.unseen import OUTSIDE_TORCH, UnseenWork
 from summarize.process.progress import pulse
 from summarize.records.unsupported import TooLong
@@ -36,19 +43,19 @@ class OpCall:
     kwargs: dict[str, Any]
     frozen_args: tuple[Any, ...]
     frozen_kwargs: dict[str, Any]
-    tracks: list[Track]  # of the tensors among the arguments, in order
+    states: list[TensorState]  # of the tensors among the arguments, in order
     step: Step
 
     def argument(self, position: int) -> Any:
         return self.op.argument(position, self.args, self.kwargs)
 
-    def size_deciders(self) -> list[Track]:
+    def size_deciders(self) -> list[TensorState]:
         """The arguments whose values decide the sizes of the results, if any do."""
         if self.op.name == "index":
-            return [track for track in self.tracks[1:] if track.layout.dtype in _MASKS]
+            return [state for state in self.states[1:] if state.meta.dtype in _MASKS]
         if self.op.name in SIZED_BY_INTEGERS:
-            return [track for track in self.tracks if not track.layout.dtype.is_floating_point]
-        return self.tracks
+            return [state for state in self.states if not state.meta.dtype.is_floating_point]
+        return self.states
 
     def written(self) -> list[Tensor]:
         return flatten([self.argument(position) for position in self.op.writes])
@@ -57,7 +64,7 @@ class OpCall:
 Listener = Callable[[OpCall, int | None], None]  # hears of a call that has run, and of its MACs
 
 
-class Engine(torch_private.DispatchMode):
+class RecordingMode(torch_private.DispatchMode):
     """Charges each operator to the current step: what it reads, writes, allocates and costs.
 
     Steps nest. Only `begin` and `end` change which one is current, and between steps it is None.
@@ -67,8 +74,8 @@ class Engine(torch_private.DispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.ledger = Ledger()
-        self.unseen = UnseenWork(self.ledger)
+        self.tracker = MemoryTracker()
+        self.unseen = UnseenWork(self.tracker)
         self.choices = Choices()
         self.step: Step | None = None
         self.max_operators: float = MAX_OPERATORS
@@ -81,7 +88,7 @@ class Engine(torch_private.DispatchMode):
         self._read_values = False
         self._next_pulse = 0
         self._outer_steps: list[Step | None] = []
-        self._tracks: WeakRegistry[Track] = WeakRegistry()
+        self._states: WeakRegistry[TensorState] = WeakRegistry()
         self._storages: WeakRegistry[Storage] = WeakRegistry()
 
     def begin(self, step: Step | None) -> None:
@@ -112,30 +119,34 @@ class Engine(torch_private.DispatchMode):
             with self, torch_private.without_function_modes():
                 return self.open_step(func, args, kwargs or {})
         # These arrive whole in inference mode, or for a subclass that has its own way with them.
-        if op.is_composite and all(issubclass(k, Ghost) for k in types) and not _any_nested(args):
+        if (
+            op.is_composite
+            and all(issubclass(k, ShapeTensor) for k in types)
+            and not _any_nested(args)
+        ):
             with self:
                 return torch_private.decompose(func, args, kwargs or {})
         return self.perform(op, args, kwargs or {}, self.step)
 
     def perform(self, op: Op, args: Any, kwargs: dict[str, Any], step: Step) -> Any:
         """Carry out an operator, and charge it to the step."""
-        ledger = self.ledger
-        ledger.clock += 1
-        if ledger.clock >= self._next_pulse:
-            self._next_pulse = ledger.clock + self.operators_per_pulse
+        tracker = self.tracker
+        tracker.clock += 1
+        if tracker.clock >= self._next_pulse:
+            self._next_pulse = tracker.clock + self.operators_per_pulse
             pulse()
-            if ledger.clock > self.max_operators:
+            if tracker.clock > self.max_operators:
                 raise TooLong(f"it ran more than {self.max_operators:,} operators")
-        tracks: list[Track] = []
-        frozen = self._freeze(args, tracks)
-        named = dict(zip(kwargs, self._freeze(kwargs.values(), tracks))) if kwargs else kwargs
-        call = OpCall(op, args, kwargs, frozen, named, tracks, step)
+        states: list[TensorState] = []
+        frozen = self._freeze(args, states)
+        named = dict(zip(kwargs, self._freeze(kwargs.values(), states))) if kwargs else kwargs
+        call = OpCall(op, args, kwargs, frozen, named, states, step)
         if not op.reads_only_shape:
-            step.read(tracks)
+            step.read(states)
             if self.choices.any_made and not op.is_view:
-                self.choices.note_read(tracks)
+                self.choices.note_read(states)
             if self.unseen.is_suspected and (not op.is_view or op.name == "lift_fresh"):
-                self.unseen.check(step, flatten([args, list(kwargs.values())]), tracks)
+                self.unseen.check(step, flatten([args, list(kwargs.values())]), states)
         result, macs = self.apply(call)
         if macs is None:
             step.leave_uncounted(op.name if op.namespace == "aten" else op.qualified_name)
@@ -150,7 +161,7 @@ class Engine(torch_private.DispatchMode):
             if self.on_random:
                 self.on_random()
         # The usual call is on data: what it makes or changes is not constant to begin with.
-        on_data = tracks and not tracks[0].storage.is_constant and not op.needs_no_data
+        on_data = states and not states[0].storage.is_constant and not op.needs_no_data
         if not on_data or (op.writes and not op.changes_only_values):
             self._note_constants(call, result)
         for listener in self.listeners:
@@ -160,22 +171,22 @@ class Engine(torch_private.DispatchMode):
     def _note_constants(self, call: OpCall, result: Any) -> None:
         op = call.op
         is_constant = not (op.is_random or OUTSIDE_TORCH in call.step.uncounted) and (
-            op.needs_no_data or _are_constant(call.tracks)
+            op.needs_no_data or _are_constant(call.states)
         )
         for tensor in flatten([result, call.written()]) if is_constant or op.writes else ():
-            self.track(tensor).storage.is_constant = is_constant
+            self.state_of(tensor).storage.is_constant = is_constant
 
     def _note_choice(self, call: OpCall, indices: Tensor) -> None:
-        scores, axis = call.tracks[0].layout, call.argument(call.op.arguments.index("dim"))
+        scores, axis = call.states[0].meta, call.argument(call.op.arguments.index("dim"))
         if scores.shape and scores.dtype.is_floating_point:
             chosen = call.args[1] if call.op.name == "topk" else None
             choice = Choice(call.step, scores.shape[-1 if axis is None else axis], chosen)
-            self.choices.note_made(choice, self.track(indices))
+            self.choices.note_made(choice, self.state_of(indices))
 
-    def note_value_read(self, tracks: Sequence[Track]) -> None:
+    def note_value_read(self, states: Sequence[TensorState]) -> None:
         """The tensors' values have reached Python, or have decided a size."""
-        self.choices.note_read(tracks)
-        if not _are_constant(tracks):
+        self.choices.note_read(states)
+        if not _are_constant(states):
             self._read_values = True
             if self.on_value_read:
                 self.on_value_read()
@@ -187,7 +198,7 @@ class Engine(torch_private.DispatchMode):
 
     def check_result(self, step: Step, tensors: list[Tensor]) -> None:
         """Mark the step if it gives what was made out of our sight."""
-        self.unseen.check(step, tensors, map(self.track, tensors))
+        self.unseen.check(step, tensors, map(self.state_of, tensors))
 
     def apply(self, call: OpCall) -> tuple[Any, int | None]:
         """The call's result, and its MACs if they are known."""
@@ -197,7 +208,7 @@ class Engine(torch_private.DispatchMode):
         """A tensor that the model can use, and even change, without harm to the original."""
         raise NotImplementedError
 
-    def made_up(self, layout: Layout, value: int | None = None) -> Tensor:
+    def made_up(self, meta: TensorMeta, value: int | None = None) -> Tensor:
         """An input of which only the size is given. Without a value, any will do."""
         raise NotImplementedError
 
@@ -214,34 +225,34 @@ class Engine(torch_private.DispatchMode):
     def settle(self, *, failed: bool) -> None:
         """Tidy up, once nothing of ours refers to the pass."""
 
-    def track(self, tensor: Tensor) -> Track:
-        track = self._tracks.get(tensor)
-        if track is None:
+    def state_of(self, tensor: Tensor) -> TensorState:
+        state = self._states.get(tensor)
+        if state is None:
             if torch_private.is_transformed(tensor):  # as inside vmap
-                return self.track(torch_private.untransformed(tensor))
+                return self.state_of(torch_private.untransformed(tensor))
             with torch_private.plain_torch():
                 if nn.parameter.is_lazy(tensor):  # it is about to get its real size and memory
-                    return Track(layout_of(tensor.data), Storage(self.ledger, 0))
-                track = Track(layout_of(tensor), self.storage_behind(tensor))
+                    return TensorState(meta_of(tensor.data), Storage(self.tracker, 0))
+                state = TensorState(meta_of(tensor), self.storage_behind(tensor))
             if isinstance(tensor, nn.Parameter):
-                track.weight = WeightUse()
-            self._tracks.put(tensor, track)
-        return track
+                state.weight = WeightUse()
+            self._states.put(tensor, state)
+        return state
 
     def storage_behind(self, tensor: Tensor) -> Storage:
         if not is_ordinary(tensor):
-            return Storage(self.ledger, _bytes_of_unusual(tensor))
+            return Storage(self.tracker, _bytes_of_unusual(tensor))
         memory = tensor.untyped_storage()
         known = self._storages.get(memory)
-        return known or self._storages.put(memory, Storage(self.ledger, memory.nbytes()))
+        return known or self._storages.put(memory, Storage(self.tracker, memory.nbytes()))
 
     def close(self) -> None:
         self.open_step = self.on_value_read = self.on_random = self.refusal = None
         self.listeners.clear()
-        self._tracks.clear()
+        self._states.clear()
         self._storages.clear()
 
-    def _freeze(self, values: Any, tracks: list[Track]) -> tuple[Any, ...]:
+    def _freeze(self, values: Any, states: list[TensorState]) -> tuple[Any, ...]:
         """The values with layouts for tensors, whose tracks are appended to `tracks`."""
         frozen = []
         for value in values:
@@ -250,11 +261,11 @@ class Engine(torch_private.DispatchMode):
                 pass
             elif kind is tuple or kind is list:
                 is_flat = _SCALARS.issuperset(map(type, value))
-                value = tuple(value) if is_flat else self._freeze(value, tracks)
-            elif kind is Ghost or isinstance(value, Tensor):
-                track = value.track if kind is Ghost else self.track(value)
-                tracks.append(track)
-                value = track.layout
+                value = tuple(value) if is_flat else self._freeze(value, states)
+            elif kind is ShapeTensor or isinstance(value, Tensor):
+                state = value.tensor_state if kind is ShapeTensor else self.state_of(value)
+                states.append(state)
+                value = state.meta
             frozen.append(value)
         return tuple(frozen)
 
@@ -263,9 +274,9 @@ def _any_nested(args: Any) -> bool:
     return any(type(value) is Tensor and value.is_nested for value in args)
 
 
-def _are_constant(tracks: Sequence[Track]) -> bool:
-    return not tracks or (
-        tracks[0].storage.is_constant and all(t.storage.is_constant for t in tracks)
+def _are_constant(states: Sequence[TensorState]) -> bool:
+    return not states or (
+        states[0].storage.is_constant and all(t.storage.is_constant for t in states)
     )
 
 

@@ -7,21 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from summarize.engine.dataflow import Step, Storage, Track
-from summarize.engine.lazy_values import Content, Evaluator, Recipe
+from summarize.engine.dataflow import Step, Storage, TensorState
+from summarize.engine.lazy_values import Content, DeferredOp, Evaluator
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.recurrent import RECURRENT, unrolled_bytes
-from summarize.engine.operators.schema import Op, flatten, map_layouts
-from summarize.engine.operators.shapes import NeedsValues, infer, layouts_of_result
+from summarize.engine.operators.schema import Op, flatten, map_metas
+from summarize.engine.operators.shapes import NeedsValues, infer, metas_of_result
 from summarize.engine.recording_mode import SIZED_BY_INTEGERS, OpCall
-from summarize.engine.shape_tensor import Ghost, make_ghost
+from summarize.engine.shape_tensor import ShapeTensor, make_shape_tensor
 from summarize.engine.shared_arrays import Loans
 from summarize.engine.shortcuts import shortcuts_for, whole_operator, with_real_sizes
-from summarize.engine.stand_ins import GhostSupply
+from summarize.engine.stand_ins import StandInMode
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import Layout
-from summarize.records.unsupported import NeedsRealRun, Obstacle
+from summarize.engine.tensors.meta import TensorMeta
+from summarize.records.unsupported import NeedsRealRun, UnsupportedError
 
 _MAX_INDEX_BYTES = 16 << 20
 
@@ -33,17 +33,19 @@ class Plan:
 
     def __init__(self, op: Op, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         self.result = result
-        outputs = [] if op.is_view else flatten(result, Layout)
+        outputs = [] if op.is_view else flatten(result, TensorMeta)
         self.macs = 0 if op.is_view else count_macs(op, args, kwargs, outputs)
         fresh = outputs
         if op.writes:
             returned = [result] if len(op.returns) == 1 else result or ()
-            fresh = flatten([new for new, at in zip(returned, op.returns) if at is None], Layout)
-        self.fresh: tuple[Layout, ...] = tuple(fresh)
-        self.sizes = tuple(map(Layout.storage_bytes, fresh))
+            fresh = flatten(
+                [new for new, at in zip(returned, op.returns) if at is None], TensorMeta
+            )
+        self.fresh: tuple[TensorMeta, ...] = tuple(fresh)
+        self.sizes = tuple(map(TensorMeta.storage_bytes, fresh))
 
 
-class GhostEngine(GhostSupply):
+class ShapeMode(StandInMode):
     """Carries operators out on ghosts."""
 
     operators_per_pulse = 16
@@ -66,25 +68,25 @@ class GhostEngine(GhostSupply):
         super().close()
         self._loans.give_back()
 
-    def _note_read(self, track: Track) -> None:
-        self._take_numpys_writes([track], self.step)
-        self.note_value_read([track])
+    def _note_read(self, state: TensorState) -> None:
+        self._take_numpys_writes([state], self.step)
+        self.note_value_read([state])
 
-    def _note_export(self, track: Track, value: Tensor | None) -> Tensor | None:
-        self.unseen.note_export(track)
+    def _note_export(self, state: TensorState, value: Tensor | None) -> Tensor | None:
+        self.unseen.note_export(state)
         if value is None:
             return None
-        track.storage.is_constant = False  # NumPy may write to it
-        self.note_value_read([track])
-        return self._loans.lend(track.storage, value)
+        state.storage.is_constant = False  # NumPy may write to it
+        self.note_value_read([state])
+        return self._loans.lend(state.storage, value)
 
-    def _take_numpys_writes(self, tracks: list[Track], step: Step | None) -> None:
-        for track in tracks:
-            if self._loans.pull(track) and step and self.unseen.is_suspected:
-                self.unseen.blame(step, track)
+    def _take_numpys_writes(self, states: list[TensorState], step: Step | None) -> None:
+        for state in states:
+            if self._loans.pull(state) and step and self.unseen.is_suspected:
+                self.unseen.blame(step, state)
 
     def check_result(self, step: Step, tensors: list[Tensor]) -> None:
-        self._take_numpys_writes(list(map(self.track, tensors)), step)
+        self._take_numpys_writes(list(map(self.state_of, tensors)), step)
         super().check_result(step, tensors)
 
     @property
@@ -97,16 +99,18 @@ class GhostEngine(GhostSupply):
             func, args = with_real_sizes(func, args)
             return func(*args, **kwargs)
         if func in RECURRENT:
-            Storage(self.ledger, unrolled_bytes(*whole))  # gone at once, but it counts for the peak
+            Storage(
+                self.tracker, unrolled_bytes(*whole)
+            )  # gone at once, but it counts for the peak
         return self.perform(whole[0], whole[1], {}, self.step)
 
     def apply(self, call: OpCall) -> tuple[Any, int | None]:
-        op, args, kwargs, tracks = call.op, call.frozen_args, call.frozen_kwargs, call.tracks
+        op, args, kwargs, states = call.op, call.frozen_args, call.frozen_kwargs, call.states
         if self._loans.any:
-            self._take_numpys_writes(tracks, call.step)
+            self._take_numpys_writes(states, call.step)
         contents, depends = [], 0
-        for track in tracks:
-            content = track.storage.content
+        for state in states:
+            content = state.storage.content
             if content is None:
                 raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
             contents.append(content)
@@ -125,10 +129,10 @@ class GhostEngine(GhostSupply):
             except NeedsValues:
                 return self._apply_to_values(call, contents, depends)
             except Exception as error:
-                self.refusal = None if isinstance(error, Obstacle) else error
+                self.refusal = None if isinstance(error, UnsupportedError) else error
                 raise
         if op.is_view:
-            return self._views(op, plan.result, call.args[0], tracks[0].storage, call.step), 0
+            return self._views(op, plan.result, call.args[0], states[0].storage, call.step), 0
         if op.name in LOOKUPS:
             self._check_lookup(call)
         return self._results(call, plan, contents, depends), plan.macs
@@ -136,13 +140,13 @@ class GhostEngine(GhostSupply):
     def _check_lookup(self, call: OpCall) -> None:
         """Looks only at indices that are cheap to know: few, and owing nothing to weights."""
 
-        def value_of(track: Track) -> Tensor | None:
-            content = track.storage.content
-            if content is None or content.depends or track.storage.nbytes > _MAX_INDEX_BYTES:
+        def value_of(state: TensorState) -> Tensor | None:
+            content = state.storage.content
+            if content is None or content.depends or state.storage.nbytes > _MAX_INDEX_BYTES:
                 return None
-            return self.evaluator.value(content, track.layout)
+            return self.evaluator.value(content, state.meta)
 
-        indices = map(value_of, call.tracks[1:])
+        indices = map(value_of, call.states[1:])
         try:
             with torch_private.plain_torch():
                 check_indices(call.op, call.frozen_args, indices)
@@ -154,75 +158,81 @@ class GhostEngine(GhostSupply):
         if op.name == "lift_fresh":  # a literal: its memory dies with the ghost, not the original
             content, nbytes = storage.content, storage.nbytes
             storage.grow(-nbytes)
-            storage = Storage(self.ledger, nbytes, content)
+            storage = Storage(self.tracker, nbytes, content)
             if content and content.data is not None:
                 self._loans.borrow(storage, content.data)
         # A view is an inference tensor just when its base is, whatever the mode now.
         if torch.is_inference_mode_enabled() and not base.is_inference():
             with torch.inference_mode(False):
                 return self._views(op, result, base, storage, step)
-        if type(result) is Layout:
-            return make_ghost(Track(result, storage, step), self.evaluator)
-        return [make_ghost(Track(layout, storage, step), self.evaluator) for layout in result]
+        if type(result) is TensorMeta:
+            return make_shape_tensor(TensorState(result, storage, step), self.evaluator)
+        return [
+            make_shape_tensor(TensorState(meta, storage, step), self.evaluator) for meta in result
+        ]
 
     def _results(self, call: OpCall, plan: Plan, contents: list[Any], depends: int) -> Any:
         op, step = call.op, call.step
         if op.reads_only_shape:
             contents, depends = [None] * len(contents), 0
-        recipe = Recipe(op, call.frozen_args, call.frozen_kwargs, contents, plan.fresh, plan.macs)
-        if type(plan.result) is Layout and not op.writes:
-            storage = Storage(self.ledger, plan.sizes[0], Content(depends, recipe))
-            return make_ghost(Track(plan.result, storage, step), self.evaluator)
+        deferred = DeferredOp(
+            op, call.frozen_args, call.frozen_kwargs, contents, plan.fresh, plan.macs
+        )
+        if type(plan.result) is TensorMeta and not op.writes:
+            storage = Storage(self.tracker, plan.sizes[0], Content(depends, deferred))
+            return make_shape_tensor(TensorState(plan.result, storage, step), self.evaluator)
         if op.changes_only_values:  # as `relu_` and `add_` do
-            self._write(call.tracks[0], Content(depends, recipe), step)
+            self._write(call.states[0], Content(depends, deferred), step)
             return call.args[0]
-        ghosts = []
-        for index, layout in enumerate(plan.fresh):
-            storage = Storage(self.ledger, plan.sizes[index], Content(depends, recipe, index))
-            ghosts.append(make_ghost(Track(layout, storage, step), self.evaluator))
-        made = iter(ghosts)
+        shape_tensors = []
+        for index, meta in enumerate(plan.fresh):
+            storage = Storage(self.tracker, plan.sizes[index], Content(depends, deferred, index))
+            shape_tensors.append(
+                make_shape_tensor(TensorState(meta, storage, step), self.evaluator)
+            )
+        made = iter(shape_tensors)
         if not op.writes:
-            return map_layouts(plan.result, lambda _: next(made))
+            return map_metas(plan.result, lambda _: next(made))
         results = [plan.result] if len(op.returns) == 1 else list(plan.result or ())
         for index, position in enumerate(op.returns):
             if position is None:
-                results[index] = map_layouts(results[index], lambda _: next(made))
+                results[index] = map_metas(results[index], lambda _: next(made))
             else:
                 target = call.argument(position)
                 self._reshape(op, target, results[index])
                 results[index] = target
-        for index, tensor in enumerate(call.written(), len(ghosts)):
+        for index, tensor in enumerate(call.written(), len(shape_tensors)):
             if "inplace_view" in op.tags:
-                self.track(tensor).claim(step)
+                self.state_of(tensor).claim(step)
             else:
-                self._write(self.track(tensor), Content(depends, recipe, index), step)
+                self._write(self.state_of(tensor), Content(depends, deferred, index), step)
         return (results[0] if len(results) == 1 else tuple(results)) if results else None
 
-    def _write(self, track: Track, content: Content, step: Step) -> None:
-        track.storage.content = content
-        track.record_write(step)
+    def _write(self, state: TensorState, content: Content, step: Step) -> None:
+        state.storage.content = content
+        state.record_write(step)
         if self._loans.any:
-            self._loans.push(track)
+            self._loans.push(state)
 
-    def _reshape(self, op: Op, tensor: Any, layout: Any) -> None:
+    def _reshape(self, op: Op, tensor: Any, meta: Any) -> None:
         """Follow an in-place change of shape, as by `unsqueeze_` or into an empty `out=`."""
-        if type(layout) is not Layout:
+        if type(meta) is not TensorMeta:
             return
-        track = self.track(tensor)
-        if (layout.shape, layout.stride) == (track.layout.shape, track.layout.stride):
+        state = self.state_of(tensor)
+        if (meta.shape, meta.stride) == (state.meta.shape, state.meta.stride):
             return
-        if not isinstance(tensor, Ghost):
+        if not isinstance(tensor, ShapeTensor):
             raise NeedsRealRun(f"`{op.name}` reshapes a tensor from outside the model")
         if "inplace_view" not in op.tags or op.name.startswith("resize"):
-            track.storage = Storage(self.ledger, layout.storage_bytes(), Content(0, filler=layout))
-        track.layout = layout
-        torch_private.take_layout(tensor, make_ghost(track, self.evaluator))
+            state.storage = Storage(self.tracker, meta.storage_bytes(), Content(0, filler=meta))
+        state.meta = meta
+        torch_private.take_meta(tensor, make_shape_tensor(state, self.evaluator))
 
     def _apply_to_values(
         self, call: OpCall, contents: list[Any], depends: int
     ) -> tuple[Any, int | None]:
         """Follow an operator whose results have no known shape until it has run."""
-        op, tracks = call.op, call.tracks
+        op, states = call.op, call.states
         ruleless = not op.depends_on_values and op.name not in SIZED_BY_INTEGERS
         if op.writes or (ruleless and not self.evaluator.may_execute):
             raise NeedsRealRun(f"`{op.name}` has no shape rule")
@@ -232,33 +242,31 @@ class GhostEngine(GhostSupply):
         remaining = iter(contents)
         sizes_only = op.name in SIZED_BY_INTEGERS
 
-        def real(layout: Layout) -> Tensor:
+        def real(meta: TensorMeta) -> Tensor:
             content = next(remaining)
-            if sizes_only and layout.dtype.is_floating_point:
-                return torch.zeros((), dtype=layout.dtype, device=layout.device).expand(
-                    layout.shape
-                )
-            return self.evaluator.value(content, layout, decides=not ruleless)
+            if sizes_only and meta.dtype.is_floating_point:
+                return torch.zeros((), dtype=meta.dtype, device=meta.device).expand(meta.shape)
+            return self.evaluator.value(content, meta, decides=not ruleless)
 
         with torch_private.plain_torch():
-            args, kwargs = map_layouts((call.frozen_args, call.frozen_kwargs), real)
+            args, kwargs = map_metas((call.frozen_args, call.frozen_kwargs), real)
             result = self.evaluator.random.run(op, args, kwargs)
             tensors = flatten(result)
-            layouts = layouts_of_result(op, result)
-        plan = Plan(op, call.frozen_args, call.frozen_kwargs, layouts)
-        ghosts = self._results(call, plan, contents, depends)
-        for ghost, tensor in zip(flatten(ghosts), tensors):
+            metas = metas_of_result(op, result)
+        plan = Plan(op, call.frozen_args, call.frozen_kwargs, metas)
+        shape_tensors = self._results(call, plan, contents, depends)
+        for shape_tensor, tensor in zip(flatten(shape_tensors), tensors):
             if not (sizes_only and tensor.is_floating_point()):
-                content = ghost.track.storage.content
-                content.data, content.recipe = tensor.untyped_storage(), None
+                content = shape_tensor.tensor_state.storage.content
+                content.data, content.deferred = tensor.untyped_storage(), None
                 if sizes_only:  # lengths and positions owe nothing to the floats beside them
-                    content.depends &= _depends_of_integers(tracks)
-        return ghosts, plan.macs
+                    content.depends &= _depends_of_integers(states)
+        return shape_tensors, plan.macs
 
 
-def _depends_of_integers(tracks: list[Track]) -> int:
+def _depends_of_integers(states: list[TensorState]) -> int:
     depends = 0
-    for track in tracks:
-        if track.storage.content and not track.layout.dtype.is_floating_point:
-            depends |= track.storage.content.depends
+    for state in states:
+        if state.storage.content and not state.meta.dtype.is_floating_point:
+            depends |= state.storage.content.depends
     return depends

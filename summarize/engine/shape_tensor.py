@@ -11,20 +11,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from summarize.engine.dataflow import Track
+from summarize.engine.dataflow import TensorState
 from summarize.engine.lazy_values import MISSING, Evaluator
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import META
 from summarize.records.unsupported import READS_MEMORY, OutOfSight
 
 
-class Ghost(Tensor):
+class ShapeTensor(Tensor):
     """A tensor that has sizes, strides and a real device, but no memory.
 
     Python can still ask for its values, which are then computed from its recipe.
     """
 
-    track: Track
+    tensor_state: TensorState
     evaluator: Evaluator
 
     __torch_function__ = torch_private.no_torch_function
@@ -33,7 +33,9 @@ class Ghost(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """Run an operator where no engine is at work: after the summary, or in another thread."""
-        args, kwargs = torch_private.map_instances(Ghost, Ghost._come_to_life, (args, kwargs or {}))
+        args, kwargs = torch_private.map_instances(
+            ShapeTensor, ShapeTensor._come_to_life, (args, kwargs or {})
+        )
         return func(*args, **kwargs)
 
     def _come_to_life(self) -> Tensor:
@@ -48,28 +50,28 @@ class Ghost(Tensor):
     # Models ask these all the time, and torch's own would pass through the function mode.
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        return torch.Size(self.track.layout.shape)
+        return torch.Size(self.tensor_state.meta.shape)
 
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
-        return self.track.layout.dtype
+        return self.tensor_state.meta.dtype
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
-        return self.track.layout.device
+        return self.tensor_state.meta.device
 
     def dim(self) -> int:
-        return len(self.track.layout.shape)
+        return len(self.tensor_state.meta.shape)
 
     ndim = property(dim)
 
     def real_value(self) -> Tensor:
         if "_real" in vars(self):
             return self._come_to_life()
-        self.evaluator.on_read(self.track)
-        content = self.track.storage.content
+        self.evaluator.on_read(self.tensor_state)
+        content = self.tensor_state.storage.content
         assert content is not None
-        return self.evaluator.as_read(content, self.track.layout)
+        return self.evaluator.as_read(content, self.tensor_state.meta)
 
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
         with torch_private.plain_torch():
@@ -77,11 +79,11 @@ class Ghost(Tensor):
 
     def tolist(self) -> Any:
         values = self._ask("tolist")
-        self.evaluator.on_export(self.track, None)
+        self.evaluator.on_export(self.tensor_state, None)
         return values
 
     def numpy(self, *, force: bool = False) -> Any:
-        shared = self.evaluator.on_export(self.track, self.real_value())
+        shared = self.evaluator.on_export(self.tensor_state, self.real_value())
         with torch_private.plain_torch():
             return shared.numpy(force=force)
 
@@ -104,11 +106,11 @@ class Ghost(Tensor):
         )
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return f"tensor(..., size={self.track.layout.shape}, dtype={self.track.layout.dtype})"
+        return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"
 
     def data_ptr(self) -> Any:
-        layout = self.track.layout
-        return Address(id(self.track.storage), layout.offset * layout.dtype.itemsize)
+        meta = self.tensor_state.meta
+        return Address(id(self.tensor_state.storage), meta.offset * meta.dtype.itemsize)
 
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
         raise OutOfSight(READS_MEMORY)
@@ -118,7 +120,7 @@ class Ghost(Tensor):
 
     def as_subclass(self, cls: Any) -> Any:
         alias = torch.ops.aten.alias.default(self)
-        alias.__class__ = ghost_class(cls)
+        alias.__class__ = shape_tensor_class(cls)
         return alias
 
     def __deepcopy__(self, memo: Any) -> Tensor:
@@ -131,9 +133,9 @@ class Ghost(Tensor):
     @data.setter
     def data(self, other: Tensor) -> None:
         donor: Any = other.detach()
-        torch_private.take_layout(self, donor)
-        donor.track.weight = self.track.weight
-        self.track = donor.track
+        torch_private.take_meta(self, donor)
+        donor.tensor_state.weight = self.tensor_state.weight
+        self.tensor_state = donor.tensor_state
 
 
 @dataclass(frozen=True)
@@ -153,36 +155,40 @@ class Address:
 
 
 @lru_cache(maxsize=256)
-def ghost_class(kind: Any) -> Any:
+def shape_tensor_class(kind: Any) -> Any:
     """The class for ghosts of a subclass of Tensor, with its methods and its way with functions."""
-    if issubclass(kind, Ghost):
+    if issubclass(kind, ShapeTensor):
         return kind
     if kind in (Tensor, nn.Parameter):
-        return Ghost
-    both = type(kind)(kind.__name__, (Ghost, kind), {"__module__": kind.__module__})
+        return ShapeTensor
+    both = type(kind)(kind.__name__, (ShapeTensor, kind), {"__module__": kind.__module__})
     # Not in the class's body, where torch would switch the default one off.
     both.__torch_function__ = inspect.getattr_static(kind, "__torch_function__")
     return both
 
 
-def make_ghost(track: Track, evaluator: Evaluator, requires_grad: bool = False) -> Ghost:
-    shape, stride, dtype, device, offset = track.layout
-    ghost: Ghost = torch_private.make_wrapper_tensor(
-        Ghost, shape, stride, offset, None, dtype, torch.strided, device, False, requires_grad
+def make_shape_tensor(
+    state: TensorState, evaluator: Evaluator, requires_grad: bool = False
+) -> ShapeTensor:
+    shape, stride, dtype, device, offset = state.meta
+    shape_tensor: ShapeTensor = torch_private.make_wrapper_tensor(
+        ShapeTensor, shape, stride, offset, None, dtype, torch.strided, device, False, requires_grad
     )
-    torch_private.forbid_raw_access(ghost)  # an error, where a C++ extension would crash
-    ghost.track = track
-    ghost.evaluator = evaluator
-    evaluator.ghosts.append(weakref.ref(ghost))
-    return ghost
+    torch_private.forbid_raw_access(shape_tensor)  # an error, where a C++ extension would crash
+    shape_tensor.tensor_state = state
+    shape_tensor.evaluator = evaluator
+    evaluator.shape_tensors.append(weakref.ref(shape_tensor))
+    return shape_tensor
 
 
-def embody(ghost: Ghost) -> None:
+def materialize(shape_tensor: ShapeTensor) -> None:
     """Turn a ghost into the real tensor, for all who hold it. Without data, that is a meta one."""
-    content, layout = ghost.track.storage.content, ghost.track.layout
+    content, meta = shape_tensor.tensor_state.storage.content, shape_tensor.tensor_state.meta
     assert content is not None
     with torch_private.plain_torch():
-        real = layout.allocate(META) if content.depends & MISSING else ghost.real_value().clone()
-    torch_private.swap_insides(ghost, real)
-    vars(ghost).clear()
-    ghost.__class__ = Tensor  # type: ignore[assignment]
+        real = (
+            meta.allocate(META) if content.depends & MISSING else shape_tensor.real_value().clone()
+        )
+    torch_private.swap_insides(shape_tensor, real)
+    vars(shape_tensor).clear()
+    shape_tensor.__class__ = Tensor  # type: ignore[assignment]

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor, UntypedStorage
 
-from summarize.engine.dataflow import Storage, Track
+from summarize.engine.dataflow import Storage, TensorState
 from summarize.engine.lazy_values import MISSING, WEIGHTS, Content, Evaluator
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import CPU, Layout
+from summarize.engine.tensors.meta import CPU, TensorMeta
 from summarize.engine.unseen import bytes_in
 
 _MAX_BYTES = 64 << 20  # of an array that we did not lend. A larger one is data, and is only read.
@@ -49,20 +49,20 @@ class Loans:
             self.any, self._loans[storage] = True, _Loan(live, live, is_ours=False)
             self._take(storage)
 
-    def pull(self, track: Track) -> bool:
+    def pull(self, state: TensorState) -> bool:
         """Take in what NumPy has written, and say whether it has."""
-        loan = self._loans.get(track.storage)
+        loan = self._loans.get(state.storage)
         with torch_private.plain_torch():
             if loan is None or loan.live.equal(loan.known):
                 return False
-        self._take(track.storage)
+        self._take(state.storage)
         return True
 
-    def push(self, track: Track) -> None:
+    def push(self, state: TensorState) -> None:
         """Show NumPy what torch has written."""
-        loan, content = self._loans.get(track.storage), track.storage.content
+        loan, content = self._loans.get(state.storage), state.storage.content
         if loan and content and (loan.is_ours or not content.depends & (WEIGHTS | MISSING)):
-            whole = Layout((len(loan.live),), (1,), loan.live.dtype, CPU)
+            whole = TensorMeta((len(loan.live),), (1,), loan.live.dtype, CPU)
             with torch_private.plain_torch():
                 if not loan.is_ours:
                     self._overwritten.setdefault(loan, loan.known)

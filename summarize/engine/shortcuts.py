@@ -20,7 +20,7 @@ from torch.nn import functional
 from summarize.engine.operators.macs import has_formulas_for_torch
 from summarize.engine.operators.recurrent import RECURRENT, pad_packed, whole_sequence
 from summarize.engine.operators.schema import Op, describe
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import contiguous_strides
 
@@ -48,19 +48,19 @@ def shortcuts_for(*, forward_only: bool) -> dict[Any, Shortcut]:
 
 
 def whole_operator(
-    shortcut: Shortcut | None, func: Any, args: Any, kwargs: Any, engine: object
+    shortcut: Shortcut | None, func: Any, args: Any, kwargs: Any, dispatch_mode: object
 ) -> Whole | None:
     """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""
     if shortcut is None and type(func).__name__ != _FLEX_ATTENTION:
         return None
-    if not torch_private.dispatches_straight_to(engine):
+    if not torch_private.dispatches_straight_to(dispatch_mode):
         return None
     is_overridden = has_formulas_for_torch() or torch_private.has_own_functions(args)
     if is_overridden and shortcut and func not in RECURRENT:
         return None
     whole = shortcut(args, kwargs) if shortcut else (describe(func), args[:3])
     if whole and whole[0].writes:
-        if type(args[0]) is not Ghost or args[0].is_inference():
+        if type(args[0]) is not ShapeTensor or args[0].is_inference():
             return None
         increment_version(args[0])  # so that a later backward pass notices the change
     return whole
@@ -73,7 +73,7 @@ def with_real_sizes(func: Any, args: Any) -> tuple[Any, Any]:
     if positions := _READS_SIZES_AT.get(func):
         args = [
             value.real_value()
-            if at in positions and isinstance(value, Ghost) and not value.is_floating_point()
+            if at in positions and isinstance(value, ShapeTensor) and not value.is_floating_point()
             else value
             for at, value in enumerate(args)
         ]
@@ -95,14 +95,14 @@ def _activation(operator: torch_private.Operator, in_place: torch_private.Operat
 
 def _mean(args: Any, kwargs: Any) -> Whole | None:
     """`x.mean(-1, keepdim=True)`, as in a norm."""
-    if tuple(map(type, args)) != (Ghost, int) or kwargs != {"keepdim": True}:
+    if tuple(map(type, args)) != (ShapeTensor, int) or kwargs != {"keepdim": True}:
         return None
     return _MEAN, (args[0], args[1:], True)
 
 
 def _cat(args: Any, kwargs: Any) -> Whole | None:
     rest = [*args[1:], *kwargs.values()]
-    if not args or type(args[0]) not in (tuple, list) or set(map(type, args[0])) != {Ghost}:
+    if not args or type(args[0]) not in (tuple, list) or set(map(type, args[0])) != {ShapeTensor}:
         return None
     if kwargs.keys() - {"dim"} or list(map(type, rest)) not in ([], [int]):
         return None
@@ -111,9 +111,9 @@ def _cat(args: Any, kwargs: Any) -> Whole | None:
 
 def _linear(args: Any, kwargs: Any) -> Whole | None:
     """Torch makes four operators of it. On other input it also copies, which the peak needs."""
-    if kwargs or type(args[0]) is not Ghost or type(args[1]) is not Ghost:
+    if kwargs or type(args[0]) is not ShapeTensor or type(args[1]) is not ShapeTensor:
         return None
-    x, weight = args[0].track.layout, args[1].track.layout
+    x, weight = args[0].tensor_state.meta, args[1].tensor_state.meta
     usual = weight.ndim == 2 and x.shape and x.stride == contiguous_strides(x.shape)
     return (_LINEAR, args) if usual else None
 
@@ -141,7 +141,7 @@ def _view(operator: torch_private.Operator, *, count: int | None = None) -> Shor
 
     def shortcut(args: Any, kwargs: Any) -> Whole | None:
         x, numbers = args[0], args[1:]
-        if kwargs or not numbers or type(x) is not Ghost or x.requires_grad:
+        if kwargs or not numbers or type(x) is not ShapeTensor or x.requires_grad:
             return None
         if count is None and len(numbers) == 1 and isinstance(numbers[0], (tuple, list)):
             numbers = tuple(numbers[0])
@@ -153,15 +153,20 @@ def _view(operator: torch_private.Operator, *, count: int | None = None) -> Shor
 
 
 def _reshape(args: Any, kwargs: Any) -> Whole | None:
-    layout = args[0].track.layout if type(args[0]) is Ghost else None
-    is_a_view = layout and layout.stride == contiguous_strides(layout.shape)
+    meta = args[0].tensor_state.meta if type(args[0]) is ShapeTensor else None
+    is_a_view = meta and meta.stride == contiguous_strides(meta.shape)
     return _VIEWS[Tensor.view](args, kwargs) if is_a_view else None
 
 
 def _one_slice(args: Any, kwargs: Any) -> Whole | None:
     """`x[..., a:b]`."""
     x, index = args
-    if type(index) is not tuple or len(index) != 2 or index[0] is not ... or type(x) is not Ghost:
+    if (
+        type(index) is not tuple
+        or len(index) != 2
+        or index[0] is not ...
+        or type(x) is not ShapeTensor
+    ):
         return None
     if type(index[1]) is not slice or index[1].step is not None or x.requires_grad or not x.dim():
         return None
@@ -177,18 +182,18 @@ _VIEWS: dict[Any, Shortcut] = {
     Tensor.reshape: _reshape,
     Tensor.__getitem__: _one_slice,
 }
-_WITH_NUMBER = (Ghost, float), (Ghost, int)
+_WITH_NUMBER = (ShapeTensor, float), (ShapeTensor, int)
 _METHODS_AND_FUNCTIONS = {
     **{
-        name: _as_given(getattr(aten, name).Tensor, (Ghost, Ghost), *_WITH_NUMBER)
+        name: _as_given(getattr(aten, name).Tensor, (ShapeTensor, ShapeTensor), *_WITH_NUMBER)
         for name in ("add", "sub", "mul", "div")
     },
     **{
-        name: _as_given(getattr(aten, name).default, (Ghost,))
+        name: _as_given(getattr(aten, name).default, (ShapeTensor,))
         for name in ("neg", "rsqrt", "sigmoid", "tanh")
     },
     "pow": _as_given(aten.pow.Tensor_Scalar, *_WITH_NUMBER),
-    "addmm": _as_given(aten.addmm.default, (Ghost, Ghost, Ghost)),
+    "addmm": _as_given(aten.addmm.default, (ShapeTensor, ShapeTensor, ShapeTensor)),
 }
 _WHOLE: dict[Any, Shortcut] = {
     **{
@@ -196,7 +201,7 @@ _WHOLE: dict[Any, Shortcut] = {
         for name, shortcut in _METHODS_AND_FUNCTIONS.items()
         for owner in (Tensor, torch)
     },
-    Tensor.add_: _as_given(aten.add_.Tensor, (Ghost, Ghost)),
+    Tensor.add_: _as_given(aten.add_.Tensor, (ShapeTensor, ShapeTensor)),
     Tensor.mean: _mean,
     torch.cat: _cat,
     functional.linear: _linear,

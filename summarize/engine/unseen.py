@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
-from summarize.engine.dataflow import Ledger, Step, Storage, Track
+from summarize.engine.dataflow import MemoryTracker, Step, Storage, TensorState
 from summarize.engine.tensors import torch_private
 
 OUTSIDE_TORCH = "work outside torch"
@@ -21,54 +21,54 @@ OUTSIDE_TORCH = "work outside torch"
 class UnseenWork:
     """Marks the step that first meets the result of such work as uncounted."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, tracker: MemoryTracker) -> None:
         self.is_suspected = False
-        self._ledger = ledger
+        self._tracker = tracker
         self._first_export: int | None = None
         self._exporters: list[Step] = []
         self._checksums: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()
 
-    def note_export(self, track: Track) -> None:
+    def note_export(self, state: TensorState) -> None:
         """The tensor's values have left torch."""
-        is_data = _is_bulk(track) or track.layout.dtype is torch.uint8  # as images are
-        if is_data and track.producer and not track.storage.is_constant:
+        is_data = _is_bulk(state) or state.meta.dtype is torch.uint8  # as images are
+        if is_data and state.producer and not state.storage.is_constant:
             self.is_suspected = True
-            self._ledger.clock += 1  # so that all that is born from now on can be told by its age
-            self._first_export = self._first_export or self._ledger.clock
-            self._exporters += track.origins()
+            self._tracker.clock += 1  # so that all that is born from now on can be told by its age
+            self._first_export = self._first_export or self._tracker.clock
+            self._exporters += state.origins()
 
-    def watch(self, tensor: Tensor, track: Track) -> None:
+    def watch(self, tensor: Tensor, state: TensorState) -> None:
         """Note what a real tensor holds, as other code may be about to write to it."""
-        if _is_bulk(track):
+        if _is_bulk(state):
             self.is_suspected = True
-            self._checksums[track.storage] = _checksum(tensor)
+            self._checksums[state.storage] = _checksum(tensor)
 
-    def check(self, step: Step, tensors: Iterable[Tensor], tracks: Iterable[Track]) -> None:
-        for tensor, track in zip(tensors, tracks):
-            before = self._checksums.pop(track.storage, None)
-            if self._came_back(track) or (before is not None and before != _checksum(tensor)):
-                self.blame(step, track)
+    def check(self, step: Step, tensors: Iterable[Tensor], states: Iterable[TensorState]) -> None:
+        for tensor, state in zip(tensors, states):
+            before = self._checksums.pop(state.storage, None)
+            if self._came_back(state) or (before is not None and before != _checksum(tensor)):
+                self.blame(step, state)
 
-    def blame(self, step: Step, track: Track) -> None:
-        if _is_bulk(track):
-            track.storage.is_constant = False
-            if track.producer is None:
-                track.claim(step)
+    def blame(self, step: Step, state: TensorState) -> None:
+        if _is_bulk(state):
+            state.storage.is_constant = False
+            if state.producer is None:
+                state.claim(step)
             step.leave_uncounted(OUTSIDE_TORCH)
             step.sources.update({source: None for source in self._exporters if source is not step})
             self._exporters.clear()
 
-    def _came_back(self, track: Track) -> bool:
-        is_strange = track.producer is None and track.weight is None
+    def _came_back(self, state: TensorState) -> bool:
+        is_strange = state.producer is None and state.weight is None
         first = self._first_export
-        return is_strange and first is not None and track.storage.born >= first
+        return is_strange and first is not None and state.storage.born >= first
 
 
-def _is_bulk(track: Track) -> bool:
+def _is_bulk(state: TensorState) -> bool:
     """Whether the tensor could be the operand or the result of a product. Indices cannot."""
-    layout = track.layout
-    is_numeric = layout.dtype.is_floating_point or layout.dtype.is_complex
-    return is_numeric and layout.strided and layout.numel() > 1
+    meta = state.meta
+    is_numeric = meta.dtype.is_floating_point or meta.dtype.is_complex
+    return is_numeric and meta.strided and meta.numel() > 1
 
 
 def bytes_in(memory: UntypedStorage) -> Tensor:

@@ -42,7 +42,8 @@ def open_target(target: Target, settings: dict[str, Any], *, trust: bool) -> Bui
             "a model in code is written package.module:name or file.py:name"
         )
     if path.suffix.lower() != ".json" or is_index(path):
-        return open_checkpoint(path, target.name, trust=trust)
+        found = open_checkpoint(path, target.name, trust=trust)
+        return found if isinstance(found, Built) else Summary(found)
     if target.name:
         raise ValueError(f"for a part of a saved summary, write {path} --focus {target.name}")
     return load(path)

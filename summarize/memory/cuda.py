@@ -21,8 +21,8 @@ from torch.overrides import TorchFunctionMode
 
 from summarize.engine.dataflow import Storage
 from summarize.engine.operators.recurrent import RECURRENT
-from summarize.engine.recording_mode import Engine, OpCall
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.recording_mode import OpCall, RecordingMode
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.memory import kernels, torch_internals
 from summarize.memory.autocast import casts, listed_operators, outside_autocast, with_autocast
 
@@ -34,12 +34,12 @@ _AUTOCAST_STATE = (
 
 
 @contextmanager
-def as_on_cuda(engine: Engine, generation: int) -> Iterator[None]:
+def as_on_cuda(dispatch_mode: RecordingMode, generation: int) -> Iterator[None]:
     """`generation` is the major compute capability of the card."""
     _register_kernels()
     _this_thread.generation = generation
-    listener = partial(_charge_scratch, engine)
-    engine.listeners.append(listener)
+    listener = partial(_charge_scratch, dispatch_mode)
+    dispatch_mode.listeners.append(listener)
     with ExitStack() as stack:
         stack.callback(casts.by_id.clear)
         stack.enter_context(outside_autocast())
@@ -66,7 +66,7 @@ def as_on_cuda(engine: Engine, generation: int) -> Iterator[None]:
 @cache
 def _register_kernels() -> object:
     """Returns what keeps them registered."""
-    torch_internals.allow_foreach(Ghost)
+    torch_internals.allow_foreach(ShapeTensor)
     own: dict[Any, Callable[..., Any]] = {
         aten.dropout.default: kernels.dropout,
         aten.rms_norm.default: kernels.rms_norm,
@@ -130,10 +130,10 @@ def _back(packed: Any) -> Tensor:
     return torch.empty(packed[0], dtype=packed[1])
 
 
-def _charge_scratch(engine: Engine, call: OpCall, macs: int | None) -> None:
+def _charge_scratch(dispatch_mode: RecordingMode, call: OpCall, macs: int | None) -> None:
     """Softmax's derivative first multiplies its two operands, in SoftMax.cu."""
     if call.op.name == "_softmax_backward_data":
-        Storage(engine.ledger, call.tracks[1].layout.element_bytes())
+        Storage(dispatch_mode.tracker, call.states[1].meta.element_bytes())
 
 
 class NamesCuda(TorchFunctionMode):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from summarize.capture.inputs import positional_names
 from summarize.capture.recording.caches import Cache, cache_in
-from summarize.records.unsupported import Obstacle
+from summarize.records.unsupported import UnsupportedError
 
 
 class Decoder:
@@ -50,7 +50,7 @@ class Decoder:
         try:
             output = self._model(*args, **arguments)
         except RuntimeError as error:
-            if self.cache is None or isinstance(error, Obstacle):
+            if self.cache is None or isinstance(error, UnsupportedError):
                 raise
             raise ValueError(
                 "decode=True gives the model its second axis a token at a time, and with its own "

@@ -17,7 +17,7 @@ from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.dataflow import Storage
 from summarize.engine.lazy_values import MISSING, WEIGHTS, Content
 from summarize.engine.recording_mode import MAX_OPERATORS, OpCall
-from summarize.engine.shape_mode import GhostEngine
+from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.memory.cuda import NamesCuda
 from summarize.memory.ranks import Rank
@@ -50,7 +50,7 @@ class Iteration:
 class LoopTracer(HookTracer):
     """Tells the phases of any loop apart, and knows which module first saved each storage."""
 
-    engine: GhostEngine
+    dispatch_mode: ShapeMode
     rank: Rank
     model: nn.Module
 
@@ -62,15 +62,15 @@ class LoopTracer(HookTracer):
         self._running: list[int] = []
         self._iteration = Iteration()
         self._phase, self._samples = "forward", list[int]()
-        self.engine.listeners.append(self._note_operator)
+        self.dispatch_mode.listeners.append(self._note_operator)
 
     def iterate(self, step: Callable[[], object]) -> Iteration:
-        ledger = self.engine.ledger
-        before = ledger.live
-        self.engine.max_operators = ledger.clock + 4 * MAX_OPERATORS  # backward takes more
-        self._iteration = Iteration(first_event=len(ledger.history or ()))
-        self._phase, self._samples, ledger.peak = "forward", [before], before
-        self.engine.evaluator.only_reports = True
+        tracker = self.dispatch_mode.tracker
+        before = tracker.live
+        self.dispatch_mode.max_operators = tracker.clock + 4 * MAX_OPERATORS  # backward takes more
+        self._iteration = Iteration(first_event=len(tracker.history or ()))
+        self._phase, self._samples, tracker.peak = "forward", [before], before
+        self.dispatch_mode.evaluator.only_reports = True
         contents = weakref.WeakKeyDictionary({s: s.content for s in self._state()})
         with torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack):
             step()
@@ -79,7 +79,7 @@ class LoopTracer(HookTracer):
             if storage.content and storage.content.depends & (WEIGHTS | MISSING):
                 storage.content = content
         self._switch_to("")
-        self._iteration.growth = ledger.live - before
+        self._iteration.growth = tracker.live - before
         return self._iteration
 
     @calls_the_user
@@ -87,7 +87,7 @@ class LoopTracer(HookTracer):
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
         is_outermost, in_backward = not self._running, self._phase == "backward"
-        evaluator = self.engine.evaluator
+        evaluator = self.dispatch_mode.evaluator
         if is_outermost:
             self._switch_to("backward" if in_backward else "forward")
             evaluator.only_reports = False
@@ -119,36 +119,36 @@ class LoopTracer(HookTracer):
         return sum(storage.nbytes for storage in self._storages(tensors))
 
     def _storages(self, tensors: Iterable[Tensor]) -> set[Storage]:
-        return {self.engine.track(tensor).storage for tensor in tensors}
+        return {self.dispatch_mode.state_of(tensor).storage for tensor in tensors}
 
     def _state(self) -> set[Storage]:
         return self._storages([*self.model.parameters(), *self.model.buffers()])
 
     def _switch_to(self, phase: str) -> None:
-        ledger, phases = self.engine.ledger, self._iteration.phases
+        tracker, phases = self.dispatch_mode.tracker, self._iteration.phases
         if phase != self._phase:
             if len(self._samples) > 1 or not (phase or phases):
-                phases.append(Phase(self._phase, ledger.peak, tuple(self._samples)))
-            self._phase, self._samples, ledger.peak = phase, [ledger.live], ledger.live
+                phases.append(Phase(self._phase, tracker.peak, tuple(self._samples)))
+            self._phase, self._samples, tracker.peak = phase, [tracker.live], tracker.live
 
     def _note_operator(self, call: OpCall, macs: int | None) -> None:
-        ledger = self.engine.ledger
+        tracker = self.dispatch_mode.tracker
         if call.op.name in _NEED_DENSE_OPERANDS:
             self._charge_copies(call)
-        self._samples.append(ledger.live)
+        self._samples.append(tracker.live)
         self._iteration.macs += macs or 0
         self._iteration.macs_exact &= macs is not None
-        if macs and ledger.history is not None:
-            self.first_products.setdefault(self._phase, len(ledger.history))
+        if macs and tracker.history is not None:
+            self.first_products.setdefault(self._phase, len(tracker.history))
         if call.op.name == "_amp_foreach_non_finite_check_and_unscale_":  # it finds no overflow
-            found = self.engine.track(call.args[1])
-            found.storage.content = Content(0, filler=found.layout, fill_value=0)
+            found = self.dispatch_mode.state_of(call.args[1])
+            found.storage.content = Content(0, filler=found.meta, fill_value=0)
 
     def _charge_copies(self, call: OpCall) -> None:
         """An expanded operand, such as the gradient of a sum, is written out for the kernel."""
-        expanded = [track.layout for track in call.tracks if track.layout.is_expanded]
-        if nbytes := sum(layout.element_bytes() for layout in expanded):
-            Storage(self.engine.ledger, nbytes)
+        expanded = [state.meta for state in call.states if state.meta.is_expanded]
+        if nbytes := sum(meta.element_bytes() for meta in expanded):
+            Storage(self.dispatch_mode.tracker, nbytes)
 
     def _add_up_saved(self) -> None:
         state = self._state()
@@ -161,7 +161,7 @@ class LoopTracer(HookTracer):
 
     def _pack(self, tensor: Tensor) -> tuple[Tensor, int]:
         saver = self._running[-1] if self._running else id(self.model)
-        self._savers.setdefault(self.engine.track(tensor).storage, saver)
+        self._savers.setdefault(self.dispatch_mode.state_of(tensor).storage, saver)
         # The tensor itself would make a cycle with its own graph.
         return tensor.detach(), torch_private.version_of(tensor)
 

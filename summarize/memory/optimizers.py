@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors.containers import tensors_in
 from summarize.memory import torch_internals
 
@@ -38,7 +38,7 @@ class Optimizers:
 
     def adopt(self, optimizer: Optimizer) -> None:
         for group in optimizer.param_groups:
-            if not all(isinstance(parameter, Ghost) for parameter in group["params"]):
+            if not all(isinstance(parameter, ShapeTensor) for parameter in group["params"]):
                 raise ValueError(
                     "an optimizer holds tensors that are out of our reach; make it in the "
                     "`optimizer` function, which must use the parameters that it is given"

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.dataflow import Storage
-from summarize.engine.shape_mode import GhostEngine
+from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
-from summarize.engine.tensors.weight_formats import Packed
+from summarize.engine.tensors.weight_formats import StoredWeight
 
 _BUCKET_BYTES = 25 << 20
 
@@ -24,8 +24,8 @@ _BUCKET_BYTES = 25 << 20
 class Rank:
     """A process that is alone. The others hear of the same moments of a step."""
 
-    def __init__(self, engine: GhostEngine, model: nn.Module) -> None:
-        self.engine = engine
+    def __init__(self, dispatch_mode: ShapeMode, model: nn.Module) -> None:
+        self.dispatch_mode = dispatch_mode
         self.parameters: list[Tensor] = list(model.parameters())  # as the optimizer gets them
         self.streams: dict[int, str] = {}  # for the allocator, which has pools for each
 
@@ -43,8 +43,8 @@ class Rank:
 class Replica(Rank):
     """DDP has a second copy of the gradients in its buckets, unless they are views of those."""
 
-    def __init__(self, engine: GhostEngine, model: nn.Module, *, as_views: bool) -> None:
-        super().__init__(engine, model)
+    def __init__(self, dispatch_mode: ShapeMode, model: nn.Module, *, as_views: bool) -> None:
+        super().__init__(dispatch_mode, model)
         sizes = [0]
         for parameter in reversed(self.parameters):
             if parameter.requires_grad:
@@ -52,13 +52,13 @@ class Replica(Rank):
                 sizes[-1] += parameter.nbytes
                 if as_views:
                     parameter.register_post_accumulate_grad_hook(self._into_bucket)
-        self._buckets = [Storage(engine.ledger, size) for size in sizes]
+        self._buckets = [Storage(dispatch_mode.tracker, size) for size in sizes]
         if not hasattr(model, "no_sync"):
             vars(model)["no_sync"] = nullcontext
 
     def _into_bucket(self, parameter: Tensor) -> None:
         assert parameter.grad is not None
-        storage = self.engine.track(parameter.grad).storage
+        storage = self.dispatch_mode.state_of(parameter.grad).storage
         storage.grow(-storage.nbytes)
 
 
@@ -83,14 +83,14 @@ class Shard(Rank):
 
     def __init__(
         self,
-        engine: GhostEngine,
+        dispatch_mode: ShapeMode,
         model: nn.Module,
         blocks: Mapping[nn.Module, bool],
         ranks: int,
         precision: torch.dtype | None,
-        stored: Mapping[int, Packed],
+        stored: Mapping[int, StoredWeight],
     ) -> None:
-        super().__init__(engine, model)
+        super().__init__(dispatch_mode, model)
         self._ranks, self._precision, self._stored = ranks, precision, stored
         self._units: dict[int, _Unit] = {}
         taken: set[Tensor] = set()
@@ -113,19 +113,22 @@ class Shard(Rank):
         self._in_flight: Storage | None = None  # a buffer that is kept for the next to overlap
 
     def _sharded(self, weight: Tensor) -> tuple[Tensor, Tensor, int]:
-        layout, storage = self.engine.track(weight).layout, self.engine.track(weight).storage
+        meta, storage = (
+            self.dispatch_mode.state_of(weight).meta,
+            self.dispatch_mode.state_of(weight).storage,
+        )
         known = self._stored.get(id(weight))
-        dtype = known.like.dtype if known else layout.dtype
-        rows = -(-prod(layout.shape[:1]) // self._ranks)
-        shape = (rows, *layout.shape[1:])
-        is_packed = not known and storage.nbytes < layout.numel() * dtype.itemsize
+        dtype = known.like.dtype if known else meta.dtype
+        rows = -(-prod(meta.shape[:1]) // self._ranks)
+        shape = (rows, *meta.shape[1:])
+        is_packed = not known and storage.nbytes < meta.numel() * dtype.itemsize
         if is_packed or not dtype.is_floating_point:  # codes, of less than a byte perhaps
             dtype, shape = torch.uint8, (storage.nbytes // (1 if known else self._ranks),)
         storage.grow(-storage.nbytes)
         if self._precision and dtype.is_floating_point:
-            absent = Packed(layout.shape, weight, "", 0)
-            weight.data = self.engine.absent_weight(absent, self._precision)
-        shard = self.engine.made_up(layout.fresh(shape, dtype))
+            absent = StoredWeight(meta.shape, weight, "", 0)
+            weight.data = self.dispatch_mode.absent_weight(absent, self._precision)
+        shard = self.dispatch_mode.made_up(meta.fresh(shape, dtype))
         itemsize = weight.itemsize if dtype.is_floating_point else 1
         return (
             weight,
@@ -162,11 +165,13 @@ class Shard(Rank):
 
     def _fetch(self, unit: _Unit) -> None:
         if not (unit.incoming or unit.gathered) and unit.weights:
-            unit.incoming = Storage(self.engine.ledger, sum(size for *_, size in unit.weights))
+            unit.incoming = Storage(
+                self.dispatch_mode.tracker, sum(size for *_, size in unit.weights)
+            )
             self._on_stream("all-gather", unit.incoming)
 
     def _on_stream(self, stream: str, storage: Storage) -> None:
-        if (number := self.engine.ledger.number_of(storage)) is not None:
+        if (number := self.dispatch_mode.tracker.number_of(storage)) is not None:
             self.streams[number] = stream
 
     def _unshard(self, unit: _Unit) -> Storage | None:
@@ -176,7 +181,7 @@ class Shard(Rank):
         if flat:
             if not self._open:
                 self._in_flight = None
-            unit.gathered = [Storage(self.engine.ledger, size) for *_, size in unit.weights]
+            unit.gathered = [Storage(self.dispatch_mode.tracker, size) for *_, size in unit.weights]
         return flat
 
     def _on_gradient(self, unit: _Unit, _: Tensor) -> None:
@@ -201,15 +206,15 @@ class Shard(Rank):
             return
         self._in_flight = None
         nbytes = sum(shard.numel() * self._ranks * weight.itemsize for weight, shard in ready)
-        self._in_flight = Storage(self.engine.ledger, nbytes)
+        self._in_flight = Storage(self.dispatch_mode.tracker, nbytes)
         for weight, _ in ready:
             weight.grad = None
         sizes = [shard.numel() for _, shard in ready]
         with torch.no_grad():
             flat = ready[0][0].new_empty(sum(sizes))
-            self._on_stream("reduce-scatter", self.engine.track(flat).storage)
+            self._on_stream("reduce-scatter", self.dispatch_mode.state_of(flat).storage)
             flat = flat.to(ready[0][1].dtype)
-            self._on_stream("reduce-scatter", self.engine.track(flat).storage)
+            self._on_stream("reduce-scatter", self.dispatch_mode.state_of(flat).storage)
             for (_, shard), part in zip(ready, flat.split(sizes)):
                 if shard.grad is None:
                     shard.grad = part.view(shard.shape).to(shard.dtype)

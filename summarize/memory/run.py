@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import dtype_name
 from summarize.memory.allocator import MIB, Allocator
@@ -87,24 +87,26 @@ class Run:
         return iterations
 
     def _decode(self, decoder: Decoder) -> Iteration:
-        ledger = self._tracer.engine.ledger
+        tracker = self._tracer.dispatch_mode.tracker
         decoder.fill()
         if self._training.on_cuda:
-            ledger.keep_history()  # from here on
+            tracker.keep_history()  # from here on
             self._tracer.first_products.clear()
         iteration = self._tracer.iterate(partial(decoder.advance, decoder.length))
         self._cache_bytes = decoder.cache.nbytes if decoder.cache else None
         return iteration
 
-    def footprint(self, inventory: Inventory) -> Footprint:
+    def footprint(self, module_index: ModuleIndex) -> Footprint:
         training, tracer, last = self._training, self._tracer, self._rounds[-1][-1]
         iterations = [iteration for some in self._rounds for iteration in some]
         worst = max(reversed(iterations), key=lambda iteration: iteration.peak_bytes)
-        weights = [w for module in inventory.modules for w in module.weights if not w.shared_with]
-        types = {module.path: module.type for module in inventory.modules}
+        weights = [
+            w for module in module_index.modules for w in module.weights if not w.shared_with
+        ]
+        types = {module.path: module.type for module in module_index.modules}
         saved: Counter[str] = Counter()
         for key, nbytes in worst.saved.items():
-            saved[inventory.paths.get(key, "")] += nbytes
+            saved[module_index.paths.get(key, "")] += nbytes
         state = self._optimizers.state
         kinds = [type(o).__name__ for o in self._optimizers.used]
         dtypes = [(weight.dtype, weight.count) for weight in weights]
@@ -113,7 +115,9 @@ class Run:
             dtypes = [(dtype_name(p.dtype), p.numel()) for p in kept]
         recurrent = nn.RNNBase if training.on_cuda else nn.LSTM
         is_usual = training.optimizer and not training.step
-        guessed = tracer.engine.evaluator.guessed or tracer.engine.evaluator.used_stand_ins
+        guessed = (
+            tracer.dispatch_mode.evaluator.guessed or tracer.dispatch_mode.evaluator.used_stand_ins
+        )
         batches = min(training.accumulate, MOST_BATCHES)
         allocator = self._replayed() if training.on_cuda else None
         return Footprint(
@@ -143,18 +147,18 @@ class Run:
         )
 
     def _replayed(self) -> Allocator:
-        training, ledger = self._training, self._tracer.engine.ledger
-        assert ledger.history is not None
+        training, tracker = self._training, self._tracer.dispatch_mode.tracker
+        assert tracker.history is not None
         room = training.card.room if training.card else math.inf
         allocator, done = Allocator(room, self._tracer.rank.streams), 0
         # cuBLAS keeps a workspace for the forward thread, and one for autograd's.
         workspace = 32 * MIB if training.generation >= 9 else 8 * MIB + MIB // 8
         for number, at in enumerate(sorted(self._tracer.first_products.values())[:2], 1):
-            allocator.replay([*ledger.history[done:at], (-number, workspace)])
+            allocator.replay([*tracker.history[done:at], (-number, workspace)])
             done = at
-        allocator.replay(ledger.history[done:])
+        allocator.replay(tracker.history[done:])
         if len(self._rounds) > 1:
-            allocator.repeat(ledger.history[self._rounds[-1][0].first_event :])
+            allocator.repeat(tracker.history[self._rounds[-1][0].first_event :])
         return allocator
 
 

@@ -12,12 +12,12 @@ from torch.nn.parameter import is_lazy
 
 from summarize.capture.forward import hooked, set_mode
 from summarize.capture.inputs import Inputs
-from summarize.capture.model_copy import Twin
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.model_copy import ModelCopy
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import Recorder
-from summarize.engine.shape_mode import GhostEngine
+from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import CPU, Layout, contiguous_strides
+from summarize.engine.tensors.meta import CPU, TensorMeta, contiguous_strides
 from summarize.memory import torch_internals
 from summarize.memory.cuda import as_on_cuda
 from summarize.memory.labels import usual_labels
@@ -32,18 +32,18 @@ from summarize.records.memory import Footprint
 def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     if training.trains:
         torch_internals.load_what_optimizers_load()
-    engine = GhostEngine(may_execute=True, on_cpu=True)
-    footprint = _simulate(engine, model, inputs, training)
-    engine.settle(failed=False)
+    dispatch_mode = ShapeMode(may_execute=True, on_cpu=True)
+    footprint = _simulate(dispatch_mode, model, inputs, training)
+    dispatch_mode.settle(failed=False)
     return footprint
 
 
 def _simulate(
-    engine: GhostEngine, model: nn.Module, inputs: Inputs, training: Training
+    dispatch_mode: ShapeMode, model: nn.Module, inputs: Inputs, training: Training
 ) -> Footprint:
-    recorder, twin = Recorder(engine), Twin(engine)
+    recorder, twin = Recorder(dispatch_mode), ModelCopy(dispatch_mode)
     tracer = LoopTracer(recorder, on_cuda=training.on_cuda)
-    with hooked(twin, tracer, model) as copy, engine.aside():
+    with hooked(twin, tracer, model) as copy, dispatch_mode.aside():
         # They may refer to the model itself, as a weight penalty or parameter groups do.
         functions = {
             name: twin.of(getattr(training, name)) for name in ("optimizer", "loss", "step")
@@ -53,38 +53,42 @@ def _simulate(
         )
         for parameter in model.parameters():
             torch_internals.copy_gradient_hooks(parameter, twin.of)
-        arguments = _with_labels(engine, inputs.realize(engine, twin), training)
+        arguments = _with_labels(dispatch_mode, inputs.realize(dispatch_mode, twin), training)
         twin.seal()
-        on_device = as_on_cuda(engine, training.generation) if training.on_cuda else nullcontext()
-        with engine, torch.enable_grad(), torch_private.optimized_execution(False):
+        on_device = (
+            as_on_cuda(dispatch_mode, training.generation) if training.on_cuda else nullcontext()
+        )
+        with dispatch_mode, torch.enable_grad(), torch_private.optimized_execution(False):
             set_mode(recorder, copy, "train" if training.trains else "eval")
             for parameter in copy.parameters():
                 parameter.grad = None  # a step starts without any
-            tracer.model, tracer.rank = copy, Rank(engine, copy)
+            tracer.model, tracer.rank = copy, Rank(dispatch_mode, copy)
             args, kwargs = inputs.split(arguments)
             if any(map(is_lazy, copy.parameters())):
                 with tracer, torch.no_grad():
                     copy(*args, **kwargs)
-            tracer.rank = _rank(engine, copy, twin, training)
+            tracer.rank = _rank(dispatch_mode, copy, twin, training)
             optimizers = Optimizers(tracer.rank.as_optimized, twin.copies)
             if training.on_cuda:
-                engine.ledger.keep_history()
+                dispatch_mode.tracker.keep_history()
             with tracer, on_device, optimizers.watched():
                 run = Run(copy, (args, kwargs), training, tracer, optimizers)
-        inventory = Inventory(recorder, {"": copy}, twin.originals, twin.unpacker.packings)
-        return run.footprint(inventory)
+        module_index = ModuleIndex(
+            recorder, {"": copy}, twin.originals, twin.unpacker.weight_formats
+        )
+        return run.footprint(module_index)
 
 
-def _with_labels(engine: GhostEngine, arguments: dict[str, Any], training: Training) -> Any:
+def _with_labels(dispatch_mode: ShapeMode, arguments: dict[str, Any], training: Training) -> Any:
     if training.labels is None:
         return arguments
     name, kind = training.labels
     shape, dtype = usual_labels(arguments)[kind]
-    layout = Layout(shape, contiguous_strides(shape), dtype, CPU)
-    return {**arguments, name: engine.made_up(layout, 0)}
+    meta = TensorMeta(shape, contiguous_strides(shape), dtype, CPU)
+    return {**arguments, name: dispatch_mode.made_up(meta, 0)}
 
 
-def _rank(engine: GhostEngine, model: nn.Module, twin: Twin, training: Training) -> Rank:
+def _rank(dispatch_mode: ShapeMode, model: nn.Module, twin: ModelCopy, training: Training) -> Rank:
     if training.shard == "fsdp":
         own = {
             module: sharding.keeps_gathered
@@ -92,13 +96,17 @@ def _rank(engine: GhostEngine, model: nn.Module, twin: Twin, training: Training)
             if (sharding := torch_internals.sharding_of(twin.originals[id(module)]))
         }
         blocks = own or dict.fromkeys(blocks_of(model), False)
-        stored = {id(ghost): p for p, ghost in twin.unpacker.ghosts.items() if p.sharded}
-        return Shard(engine, model, blocks, training.ranks, training.autocast, stored)
+        stored = {
+            id(shape_tensor): p
+            for p, shape_tensor in twin.unpacker.shape_tensors.items()
+            if p.sharded
+        }
+        return Shard(dispatch_mode, model, blocks, training.ranks, training.autocast, stored)
     if twin.unpacker.is_sharded:
         raise ValueError(
             "of sharded steps only FSDP's are simulated: "
             "pass the model before it is sharded, with gpus and shard"
         )
     if training.shard == "ddp" and training.trains:
-        return Replica(engine, model, as_views=training.gradients_as_views)
-    return Rank(engine, model)
+        return Replica(dispatch_mode, model, as_views=training.gradients_as_views)
+    return Rank(dispatch_mode, model)

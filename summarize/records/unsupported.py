@@ -13,7 +13,7 @@ NO_ROOM = "real tensors of this size do not fit in memory."
 _this_thread = threading.local()
 
 
-class Obstacle(RuntimeError):
+class UnsupportedError(RuntimeError):
     """A limit of ours."""
 
     def __init__(self, *args: object) -> None:
@@ -22,15 +22,15 @@ class Obstacle(RuntimeError):
             getattr(_this_thread, "met", []).append(self)
 
 
-class NeedsRealRun(Obstacle):
+class NeedsRealRun(UnsupportedError):
     """Shape-only tensors cannot follow this. The message says what it is."""
 
 
-class WritesToWeights(Obstacle):
+class WritesToWeights(UnsupportedError):
     """A real run that borrows the model's weights was about to change one."""
 
 
-class TooLong(Obstacle):
+class TooLong(UnsupportedError):
     """The forward pass exceeded a stated limit on steps or nesting."""
 
 
@@ -38,12 +38,12 @@ class OutOfSight(NeedsRealRun):
     """Some work bypasses torch's operators in this thread, so even a real run cannot see it."""
 
 
-class NoTrueGraph(Obstacle):
+class NoTrueGraph(UnsupportedError):
     """No torch.fx graph is true of all inputs of these shapes. The message says why."""
 
 
 @contextmanager
-def obstacles_met() -> Iterator[list[Obstacle]]:
+def unsupported_errors_raised() -> Iterator[list[UnsupportedError]]:
     """Those that arise in the block. The model may catch one, and go on by another path."""
     outer = getattr(_this_thread, "met", [])
     _this_thread.met = []

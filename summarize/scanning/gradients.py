@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from summarize.capture.recording.statistics import is_finite
 from summarize.capture.recording.values import ValueObserver
 from summarize.engine.dataflow import Step
-from summarize.engine.recording_mode import Engine
+from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import is_ordinary
 from summarize.records.graph import Alarm, Nonfinite, Weight
@@ -31,8 +31,8 @@ _DETACHING = {"detach", "data"}
 class GradientObserver(ValueObserver):
     """Adds what backward passes and optimizers did to what the recorder holds."""
 
-    def __init__(self, engine: Engine) -> None:
-        super().__init__(engine)
+    def __init__(self, dispatch_mode: RecordingMode) -> None:
+        super().__init__(dispatch_mode)
         self.backward_steps: list[Step] = []
         self._steps: list[Step] = []
         self._first_autograd_numbers: list[int] = []
@@ -171,7 +171,12 @@ class GradientObserver(ValueObserver):
                 readers[given].append(step)
         for name, tensor in parameters.items() if self.backward_steps else ():
             if tensor.requires_grad and tensor not in self._norms:
-                yield name, self._reason(list(readers[self._engine.track(tensor).weight]), readers)
+                yield (
+                    name,
+                    self._reason(
+                        list(readers[self._dispatch_mode.state_of(tensor).weight]), readers
+                    ),
+                )
 
     def _reason(self, reached: list[Step], readers: dict[Any, list[Step]]) -> str:
         if not reached:

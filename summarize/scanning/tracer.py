@@ -15,7 +15,7 @@ from torch.nn.modules import module as module_hooks
 from torch.optim import optimizer as optimizer_hooks
 
 from summarize.capture.recording import callsite
-from summarize.capture.recording.recorder import Frame, Recorder
+from summarize.capture.recording.recorder import ModuleCall, Recorder
 from summarize.capture.tracers.hooks import QUERIES, HookTracer
 from summarize.engine.dataflow import Step
 from summarize.engine.tensors import torch_private
@@ -38,7 +38,7 @@ class LiveTracer(HookTracer):
     def __init__(self, recorder: Recorder, observer: GradientObserver) -> None:
         super().__init__(recorder)
         self._observer = observer
-        self._calls: list[tuple[nn.Module, Frame | None, ExitStack]] = []
+        self._calls: list[tuple[nn.Module, ModuleCall | None, ExitStack]] = []
         self._optimizer: Any = None
         self._recomputed: list[nn.Module] = []
 
@@ -54,7 +54,7 @@ class LiveTracer(HookTracer):
             ):
                 stack.callback(handle.remove)
             self.recorder.enter(None, (), {})
-            with torch_private.compiler_off(), self.engine, self:
+            with torch_private.compiler_off(), self.dispatch_mode, self:
                 try:
                     yield
                 finally:
@@ -65,7 +65,7 @@ class LiveTracer(HookTracer):
         kwargs = kwargs or {}
         if func in _BACKWARD:
             return self._backward(func, args, kwargs)
-        if self.engine.step is None and not self._calls and func not in QUERIES:
+        if self.dispatch_mode.step is None and not self._calls and func not in QUERIES:
             helper = _helper_in_charge()
             if helper is not None and func is not Tensor.mul:  # scaling the loss is a real step
                 return self._inside_helper(helper, func, args, kwargs)
@@ -76,12 +76,14 @@ class LiveTracer(HookTracer):
         return super().__torch_function__(func, types, args, kwargs)
 
     def _before_module(self, module: nn.Module, args: Any) -> None:
-        if (step := self.engine.step) and step.type == "backward":  # maybe in a device's thread
+        if (
+            step := self.dispatch_mode.step
+        ) and step.type == "backward":  # maybe in a device's thread
             self._recomputed.append(module)
         if threading.get_ident() != self.thread:
             return
         frame, lifted = None, ExitStack()
-        if self.engine.step is None:
+        if self.dispatch_mode.step is None:
             kwargs = torch_private.keyword_arguments_of_hooked_call()
             if not self._calls:
                 self._name_inputs((args, kwargs))
@@ -102,35 +104,40 @@ class LiveTracer(HookTracer):
     def _name_inputs(self, arguments: Any) -> None:
         """Make each tensor from before the block an input, named after its variable."""
         for tensor in tensors_in(arguments, objects_deep=1):
-            if not isinstance(tensor, nn.Parameter) and self.engine.track(tensor).producer is None:
+            if (
+                not isinstance(tensor, nn.Parameter)
+                and self.dispatch_mode.state_of(tensor).producer is None
+            ):
                 self.recorder.add_input(callsite.variable_name(tensor) or "input", tensor)
 
     def _backward(self, func: Any, args: Any, kwargs: Any) -> Any:
         losses = tensors_in(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
-        outer = self.engine.step
+        outer = self.dispatch_mode.step
         step = outer or self.recorder.new_step(
             "op", "grad" if func is torch.autograd.grad else "backward"
         )
-        sources = [origin for loss in losses for origin in self.engine.track(loss).origins()]
+        sources = [
+            origin for loss in losses for origin in self.dispatch_mode.state_of(loss).origins()
+        ]
         self._recomputed, accumulates = [], func is not torch.autograd.grad
         watching = self._observer.backward(step, losses, self._recomputed, accumulates=accumulates)
         try:
-            with self.engine.charging(step), watching:
+            with self.dispatch_mode.charging(step), watching:
                 return func(*args, **kwargs)
         finally:
             if outer is None:
                 self._add_whole(step, sources)
 
     def _before_optimizer(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
-        if threading.get_ident() != self.thread or self.engine.step is not None:
+        if threading.get_ident() != self.thread or self.dispatch_mode.step is not None:
             return None
         self._optimizer = optimizer
         self._observer.optimizer_begins(weights_of(optimizer))
-        self.engine.begin(self.recorder.new_step("op", f"{type(optimizer).__name__}.step"))
+        self.dispatch_mode.begin(self.recorder.new_step("op", f"{type(optimizer).__name__}.step"))
 
         def in_the_open(closure: Any) -> Any:
             """The closure outside the optimizer's own step, because it runs the model."""
-            run = self.engine.charging(None)(lambda: closure())
+            run = self.dispatch_mode.charging(None)(lambda: closure())
             return run if callable(closure) and closure is not optimizer else closure
 
         return tuple(map(in_the_open, args)), {
@@ -138,17 +145,17 @@ class LiveTracer(HookTracer):
         }
 
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        step = self.engine.step
+        step = self.dispatch_mode.step
         if optimizer is self._optimizer and step is not None:
             self._add_whole(step, self._observer.optimizer_stepped(step, weights_of(optimizer)))
             self._optimizer = None
-            self.engine.end()
+            self.dispatch_mode.end()
 
     def _inside_helper(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         steps = self.recorder.steps
         if name and not (steps and steps[-1].type == name):
             self._add_whole(self.recorder.new_step("op", name), self._observer.backward_steps[-1:])
-        with self.engine.aside():
+        with self.dispatch_mode.aside():
             return func(*args, **kwargs)
 
     def _add_whole(self, step: Step, sources: list[Step]) -> None:

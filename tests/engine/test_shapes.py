@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from summarize.engine.operators.schema import describe
 from summarize.engine.operators.shapes import apply_own_rule, infer
 from summarize.engine.operators.shapes.rules import RULES, Refused, Unsure
-from summarize.engine.tensors.meta import layout_of, may_overlap
+from summarize.engine.tensors.meta import may_overlap, meta_of
 from tests.engine.calls import CALLS, pair
 from tests.engine.dice import Dice
 from tests.engine.view_calls import VIEWS
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def frozen(value):
     if isinstance(value, (tuple, list)):
         return tuple(map(frozen, value))
-    return layout_of(value) if torch.is_tensor(value) else value
+    return meta_of(value) if torch.is_tensor(value) else value
 
 
 def facts(result):
@@ -89,7 +89,7 @@ def test_structured_operators_match_the_real_kernel(name, data):
 
 @pytest.mark.parametrize("rows", [4, 1 << 20])
 def test_integers_are_refused_where_the_real_kernel_refuses_them(rows):
-    x = layout_of(torch.zeros(4, 4, dtype=torch.int64)).fresh((rows, 4))
+    x = meta_of(torch.zeros(4, 4, dtype=torch.int64)).fresh((rows, 4))
     with pytest.raises(RuntimeError, match="Long"):
         infer(describe(aten.mse_loss.default), (x, x), {})
     assert infer(describe(aten.cumsum.default), (x, 0), {}) == x
@@ -105,4 +105,4 @@ def test_views_that_share_an_element_are_never_called_disjoint(data):
 
     a, b = (base[tuple(map(part, base.shape))] for _ in range(2))
     shared = set(a.flatten().tolist()) & set(b.flatten().tolist())
-    assert may_overlap(layout_of(a), layout_of(b)) or not shared
+    assert may_overlap(meta_of(a), meta_of(b)) or not shared

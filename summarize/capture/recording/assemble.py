@@ -7,7 +7,7 @@ from typing import Literal
 
 from summarize.capture.recording.dead import dead_activations
 from summarize.capture.recording.experts import experts_in
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.notes import asides_on, notes_on
 from summarize.capture.recording.recorder import Recorder, tensor_info
 from summarize.engine.dataflow import Step
@@ -22,7 +22,7 @@ _NOT_SIGNALS = {"bool", "int32", "int64"}
 
 def assemble(
     recorder: Recorder,
-    inventory: Inventory,
+    module_index: ModuleIndex,
     origin: Origin,
     tracer: Literal["fx", "hooks"],
     notes: Sequence[str] = (),
@@ -30,26 +30,29 @@ def assemble(
 ) -> Graph:
     """The records of a pass that has ended. `evaluator` computed its values, if it had ghosts."""
     observer = recorder.observer
-    inventory.add_strangers(registered=origin == "scan")
-    no_gradient = observer.review(inventory.parameters) if observer else ()
-    calls, nodes = _freeze(recorder, inventory)
+    module_index.add_strangers(registered=origin == "scan")
+    no_gradient = observer.review(module_index.parameters) if observer else ()
+    calls, nodes = _freeze(recorder, module_index)
     alarms = (
-        (*dead_activations(nodes, origin), *observer.alarms(inventory.paths, inventory.parameters))
+        (
+            *dead_activations(nodes, origin),
+            *observer.alarms(module_index.paths, module_index.parameters),
+        )
         if observer
         else ()
     )
-    choices = recorder.engine.choices.used
-    experts = experts_in(inventory.modules, nodes, choices) if origin == "forward" else ()
+    choices = recorder.dispatch_mode.choices.used
+    experts = experts_in(module_index.modules, nodes, choices) if origin == "forward" else ()
     return Graph(
-        tuple(inventory.modules),
+        tuple(module_index.modules),
         calls,
         nodes,
         origin,
-        peak_bytes=recorder.engine.ledger.peak if origin == "forward" else None,
+        peak_bytes=recorder.dispatch_mode.tracker.peak if origin == "forward" else None,
         tracer=tracer if nodes or origin != "structure" else None,
         executed=evaluator.ran_kernels if evaluator else origin != "structure",
         guessed=evaluator is not None and evaluator.guessed,
-        notes=(*notes, *notes_on(() if origin == "structure" else nodes, inventory, evaluator)),
+        notes=(*notes, *notes_on(() if origin == "structure" else nodes, module_index, evaluator)),
         nonfinite=observer.first_nonfinite() if observer else None,
         no_gradient=no_gradient,
         asides=tuple(asides_on(evaluator)),
@@ -59,10 +62,12 @@ def assemble(
     )
 
 
-def _freeze(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...], tuple[Node, ...]]:
+def _freeze(
+    recorder: Recorder, module_index: ModuleIndex
+) -> tuple[tuple[Call, ...], tuple[Node, ...]]:
     """The recorded frames and steps as Calls and Nodes. Sets each step's unique `name`."""
-    paths = [inventory.paths.get(id(frame.module), "") for frame in recorder.frames] or [""]
-    types = {module.path: module.type for module in inventory.modules}
+    paths = [module_index.paths.get(id(frame.module), "") for frame in recorder.frames] or [""]
+    types = {module.path: module.type for module in module_index.modules}
     names = UniqueNames()
     nodes = []
     signals: set[Step] = set()
@@ -82,7 +87,7 @@ def _freeze(recorder: Recorder, inventory: Inventory) -> tuple[tuple[Call, ...],
         weights: tuple[str, ...] = ()
         if step.weights and not is_layer:
             weights = tuple(
-                dict.fromkeys(filter(None, map(inventory.weight_names.get, step.weights)))
+                dict.fromkeys(filter(None, map(module_index.weight_names.get, step.weights)))
             )
         nodes.append(
             Node(

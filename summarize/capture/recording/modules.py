@@ -12,15 +12,15 @@ from torch.nn.parameter import is_lazy
 
 from summarize.capture.recording.recorder import Recorder
 from summarize.engine.dataflow import WeightUse
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import parts_of
 from summarize.engine.tensors.meta import dtype_name
-from summarize.engine.tensors.weight_formats import Packed, Packing, Packings
+from summarize.engine.tensors.weight_formats import StoredWeight, WeightFormat, WeightFormats
 from summarize.records.graph import Module, UniqueNames, Weight, join_path
 
 
-class Inventory:
+class ModuleIndex:
     """Builds the Module and Weight records of some models, given by their paths.
 
     Buffer sizes come from `originals`, by the id of each module's twin, because `forward` may have
@@ -32,7 +32,7 @@ class Inventory:
         recorder: Recorder,
         models: Mapping[str, nn.Module],
         originals: Mapping[int, Any],
-        packings: Packings,
+        weight_formats: WeightFormats,
     ) -> None:
         self.modules: list[Module] = []
         self.paths: dict[int, str] = {}
@@ -42,7 +42,7 @@ class Inventory:
         self.lazy: list[str] = []
         self.oddly_packed: list[str] = []
         self.is_sharded = self._has_packed = False
-        self._recorder, self._originals, self._packings = recorder, originals, packings
+        self._recorder, self._originals, self._weight_formats = recorder, originals, weight_formats
         self._first_holders: dict[int, str] = {}
         self._counted_buffers: set[int] = set()
         self._names = UniqueNames()
@@ -62,9 +62,9 @@ class Inventory:
         settings = "" if scripted else _settings(module)
         if registered:
             original = self._originals.get(key, module)
-            packing = self._packings.of(original)
-            weights = self._weights(module, path, packing)
-            buffers = self._buffer_bytes(module, original, packing)
+            weight_format = self._weight_formats.of(original)
+            weights = self._weights(module, path, weight_format)
+            buffers = self._buffer_bytes(module, original, weight_format)
             training = getattr(module, "training", None)  # a frozen script has no mode
             record = Module(path, name, settings, training, weights, buffers, None, scripted)
         else:  # `train` does not reach it
@@ -98,16 +98,18 @@ class Inventory:
         is_explained = self.unregistered or self.lazy or self._has_packed  # its scales are unnamed
         return not is_explained and any(use not in self.weight_names for use in uses)
 
-    def _weights(self, module: nn.Module, path: str, packing: Packing) -> tuple[Weight, ...]:
+    def _weights(
+        self, module: nn.Module, path: str, weight_format: WeightFormat
+    ) -> tuple[Weight, ...]:
         weights = []
-        for name, packed in packing.weights.items():
+        for name, packed in weight_format.weights.items():
             weights.append(self._logical(module, path, name, packed))
-        if packing.is_unknown:
+        if weight_format.is_unknown:
             self.oddly_packed.append(path)
         for name, tensor in torch_private.own_parameters(module):
-            if tensor is None or name in packing.holders:
+            if tensor is None or name in weight_format.holders:
                 continue
-            if type(tensor) is not Ghost and is_lazy(tensor):
+            if type(tensor) is not ShapeTensor and is_lazy(tensor):
                 self.lazy.append(path)
             else:
                 weights.append(self._weight(tensor, join_path(path, name)))
@@ -121,30 +123,30 @@ class Inventory:
     def _weight(self, tensor: Tensor, name: str) -> Weight:
         first = self._first_holders.setdefault(id(tensor), name)
         self.parameters.setdefault(first, tensor)
-        track = self._recorder.engine.track(tensor)
-        if track.weight is not None:
-            self.weight_names.setdefault(track.weight, first)
-        layout, count = track.layout, track.layout.numel()
+        state = self._recorder.dispatch_mode.state_of(tensor)
+        if state.weight is not None:
+            self.weight_names.setdefault(state.weight, first)
+        meta, count = state.meta, state.meta.numel()
         weight = Weight(
             name,
-            layout.shape,
-            dtype_name(layout.dtype),
+            meta.shape,
+            dtype_name(meta.dtype),
             count,
-            count * layout.dtype.itemsize,
+            count * meta.dtype.itemsize,
             tensor.requires_grad,
             shared_with=None if first is name else first,
-            used=track.weight is not None and track.weight.used,
+            used=state.weight is not None and state.weight.used,
         )
         observer = self._recorder.observer
         return observer.annotate(tensor, weight) if observer else weight
 
-    def _logical(self, module: nn.Module, path: str, key: str, packed: Packed) -> Weight:
+    def _logical(self, module: nn.Module, path: str, key: str, packed: StoredWeight) -> Weight:
         name = join_path(path, key)
         first = self._first_holders.setdefault(id(packed), name)
         self.is_sharded |= packed.sharded
         self._has_packed = True
         tensor = dict(torch_private.own_parameters(module)).get(key)
-        use = tensor.track.weight if isinstance(tensor, Ghost) else None
+        use = tensor.tensor_state.weight if isinstance(tensor, ShapeTensor) else None
         if use is not None:
             self.weight_names.setdefault(use, first)
         return Weight(
@@ -158,13 +160,15 @@ class Inventory:
             used=use is None or use.used,  # a real kernel reads it where we cannot see
         )
 
-    def _buffer_bytes(self, module: nn.Module, original: nn.Module, packing: Packing) -> int:
+    def _buffer_bytes(
+        self, module: nn.Module, original: nn.Module, weight_format: WeightFormat
+    ) -> int:
         total = 0
         for name, tensor in torch_private.own_buffers(original):
             if is_lazy(tensor):  # the twin's has a size by now, if it ran
                 tensor = getattr(module, name)
                 tensor = None if is_lazy(tensor) else tensor
-            if tensor is None or name in packing.holders:
+            if tensor is None or name in weight_format.holders:
                 continue
             if id(tensor) not in self._counted_buffers:
                 self._counted_buffers.add(id(tensor))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from summarize.capture.recording.modules import Inventory
+from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import OTHER_THREADS, SAME_AS
 from summarize.engine.lazy_values import Evaluator
 from summarize.engine.unseen import OUTSIDE_TORCH
@@ -23,7 +23,7 @@ UNKNOWN_WEIGHTS = (
 
 
 def notes_on(
-    nodes: Sequence[Node], inventory: Inventory, evaluator: Evaluator | None
+    nodes: Sequence[Node], module_index: ModuleIndex, evaluator: Evaluator | None
 ) -> Iterator[str]:
     missed = [name for node in nodes for name in node.uncounted]
     if OTHER_THREADS in missed:
@@ -40,26 +40,26 @@ def notes_on(
     unread = [name for name in given if name not in read]
     if unread and nodes[-1].kind == "output":
         yield f"No step reads {listing(unread)}. A mask that hides nothing is often dropped."
-    if inventory.unregistered:
+    if module_index.unregistered:
         yield (
-            f"{sum(inventory.unregistered.values()):,} parameters are not registered, "
+            f"{sum(module_index.unregistered.values()):,} parameters are not registered, "
             "so they are not "
             "counted, trained or saved: "
-            f"put {listing(inventory.unregistered)} in an nn.ModuleList."
+            f"put {listing(module_index.unregistered)} in an nn.ModuleList."
         )
-    if nodes and inventory.misses_weights:
+    if nodes and module_index.misses_weights:
         yield UNKNOWN_WEIGHTS
-    if inventory.lazy:
+    if module_index.lazy:
         yield (
             "Lazy parameters have no size until they run, and are left out: "
-            f"{listing(inventory.lazy)}."
+            f"{listing(module_index.lazy)}."
         )
-    if inventory.oddly_packed:
+    if module_index.oddly_packed:
         yield (
-            f"The weights of {listing(inventory.oddly_packed)} seem to be packed in an unknown "
+            f"The weights of {listing(module_index.oddly_packed)} seem to be packed in an unknown "
             "way, so the model may have more parameters than are counted."
         )
-    if inventory.is_sharded:
+    if module_index.is_sharded:
         yield (
             "The weights are sharded. Parameters and MACs are the whole model's. Bytes are this "
             "process's share, without what it gathers for a step."

@@ -13,13 +13,13 @@ from torch.jit import ScriptModule
 from summarize.capture.recording.caches import cache_in
 from summarize.capture.recording.endless import STEPS_BETWEEN_LOOKS, refuse_endless_loop
 from summarize.capture.recording.values import ValueObserver
-from summarize.engine.dataflow import Step, Track
+from summarize.engine.dataflow import Step, TensorState
 from summarize.engine.operators.names import function_name, spell_arguments
-from summarize.engine.recording_mode import Engine
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.recording_mode import RecordingMode
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import named_tensors, part_name, parts_of, tensors_in
-from summarize.engine.tensors.meta import Layout, dtype_name
+from summarize.engine.tensors.meta import TensorMeta, dtype_name
 from summarize.engine.unseen import OUTSIDE_TORCH
 from summarize.process.interpreter import MAX_NESTING
 from summarize.records.graph import Kind, TensorInfo
@@ -33,12 +33,12 @@ _MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "h
 
 
 @dataclass(eq=False, slots=True)
-class Frame:
+class ModuleCall:
     """A module call while it is being recorded."""
 
     module: nn.Module | None
     index: int
-    parent: Frame | None
+    parent: ModuleCall | None
     depth: int
     start: int
     started: int
@@ -52,8 +52,8 @@ class Frame:
 
 
 @lru_cache(maxsize=4096)
-def tensor_info(layout: Layout) -> TensorInfo:
-    return TensorInfo(layout.shape, dtype_name(layout.dtype))
+def tensor_info(meta: TensorMeta) -> TensorInfo:
+    return TensorInfo(meta.shape, dtype_name(meta.dtype))
 
 
 def is_builtin_layer(module: nn.Module) -> bool:
@@ -76,13 +76,17 @@ class Recorder:
     """
 
     def __init__(
-        self, engine: Engine, *, aliases: bool = True, observer: ValueObserver | None = None
+        self,
+        dispatch_mode: RecordingMode,
+        *,
+        aliases: bool = True,
+        observer: ValueObserver | None = None,
     ):
-        self.engine = engine
+        self.dispatch_mode = dispatch_mode
         self.observer = observer
         self.steps: list[Step] = []
-        self.frames: list[Frame] = []
-        self.frame: Frame | None = None
+        self.frames: list[ModuleCall] = []
+        self.frame: ModuleCall | None = None
         self.cache_bytes: int | None = None
         self.max_steps: float = MAX_STEPS_PER_CALL
         self._steps_until_look = STEPS_BETWEEN_LOOKS
@@ -96,11 +100,11 @@ class Recorder:
     def add_input(self, name: str, tensor: Tensor) -> None:
         step = self.new_step("input", "input")
         step.name = name
-        track = self.engine.track(tensor)
-        if (first := track.producer) and first.kind == "input":
+        state = self.dispatch_mode.state_of(tensor)
+        if (first := state.producer) and first.kind == "input":
             step.remark = SAME_AS + first.name
         else:
-            track.claim(step)
+            state.claim(step)
         step.outputs = self._describe([tensor], step)
         self.steps.append(step)
 
@@ -110,8 +114,8 @@ class Recorder:
             if tensors := tensors_in(value):
                 step = self.new_step("output", "output")
                 step.name = name
-                step.read(map(self.engine.track, tensors))
-                self.engine.check_result(step, tensors)
+                step.read(map(self.dispatch_mode.state_of, tensors))
+                self.dispatch_mode.check_result(step, tensors)
                 step.inputs = step.outputs = self._describe(tensors, None)
                 self.steps.append(step)
 
@@ -120,10 +124,12 @@ class Recorder:
             self.cache_bytes = cache.nbytes
 
     def _is_recurrent_state(self, tensor: Tensor) -> bool:
-        step = self.engine.track(tensor).producer
+        step = self.dispatch_mode.state_of(tensor).producer
         return step is not None and isinstance(self.frames[step.call].module, nn.RNNBase)
 
-    def enter(self, module: nn.Module | None, args: Any, kwargs: Any, whole: bool = False) -> Frame:
+    def enter(
+        self, module: nn.Module | None, args: Any, kwargs: Any, whole: bool = False
+    ) -> ModuleCall:
         """Open a call. It is one step if it is torch's own layer, or is to be taken `whole`."""
         parent = self.frame
         depth = parent.depth + 1 if parent else 0
@@ -135,24 +141,26 @@ class Recorder:
         if self.observer and module is not None:
             self.observer.check_weights(module)
         # One level into objects: deeper lie caches, which every layer is handed whole.
-        if len(args) == 1 and not kwargs and type(args[0]) is Ghost:
-            inputs: tuple[TensorInfo, ...] = (tensor_info(args[0].track.layout),)
+        if len(args) == 1 and not kwargs and type(args[0]) is ShapeTensor:
+            inputs: tuple[TensorInfo, ...] = (tensor_info(args[0].tensor_state.meta),)
         else:
             given = tensors_in((*args, *kwargs.values()), objects_deep=1)
-            inputs = tuple([tensor_info(self.engine.track(tensor).layout) for tensor in given])
-        clock = self.engine.ledger.clock
-        frame = Frame(module, len(self.frames), parent, depth, len(self.steps), clock, inputs)
+            inputs = tuple(
+                [tensor_info(self.dispatch_mode.state_of(tensor).meta) for tensor in given]
+            )
+        clock = self.dispatch_mode.tracker.clock
+        frame = ModuleCall(module, len(self.frames), parent, depth, len(self.steps), clock, inputs)
         self.frames.append(frame)
         self.frame = frame
         if whole or (parent and module is not None and is_builtin_layer(module)):
             frame.layer = self.new_step("layer", "")
-            self.engine.begin(frame.layer)
+            self.dispatch_mode.begin(frame.layer)
         return frame
 
-    def leave(self, frame: Frame, output: Any) -> Any:
+    def leave(self, frame: ModuleCall, output: Any) -> Any:
         """Close the call, and return what the caller is to get instead of `output`."""
         tensors = tensors_in(output, objects_deep=1 if frame.parent else 8)
-        if self.engine.unseen.is_suspected:
+        if self.dispatch_mode.unseen.is_suspected:
             self._charge_unseen_work(tensors)
         layer = frame.layer
         if layer is None and frame.parent and not frame.calls_others:
@@ -165,23 +173,23 @@ class Recorder:
         self.abandon(frame)
         return output
 
-    def abandon(self, frame: Frame) -> None:
+    def abandon(self, frame: ModuleCall) -> None:
         frame.stop = len(self.steps)
         self.frame = frame.parent
         if frame.layer:
-            self.engine.end()
+            self.dispatch_mode.end()
 
     def op(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Call a torch function between layers, and record it if it gives a tensor or does work."""
-        engine = self.engine
+        dispatch_mode = self.dispatch_mode
         if self.frame:
             self._count_step(self.frame)
         step = self.new_step("op", function_name(func))
-        engine.begin(step)
+        dispatch_mode.begin(step)
         try:
-            result = engine.call(func, args, kwargs)
+            result = dispatch_mode.call(func, args, kwargs)
             if step.type == "setitem":
-                engine.track(args[0]).claim(step)
+                dispatch_mode.state_of(args[0]).claim(step)
                 tensors = [args[0]]
             else:
                 tensors = [result] if isinstance(result, Tensor) else tensors_in(result, 0)
@@ -191,11 +199,11 @@ class Recorder:
                 result = self._finish(step, result, tensors)
             return result
         finally:
-            engine.end()
+            dispatch_mode.end()
 
     def note_other_thread(self) -> None:
         """Mark the current call as having a module run in a thread where we can count nothing."""
-        step = self.engine.step
+        step = self.dispatch_mode.step
         if step is None:
             step = self.new_step("op", OTHER_THREADS)
             self.steps.append(step)
@@ -203,21 +211,21 @@ class Recorder:
 
     def _charge_unseen_work(self, results: list[Tensor]) -> None:
         """Mark the current call, and not the next reader, if its results came from outside."""
-        step = self.engine.step or self.new_step("op", OUTSIDE_TORCH)
-        self.engine.check_result(step, results)
+        step = self.dispatch_mode.step or self.new_step("op", OUTSIDE_TORCH)
+        self.dispatch_mode.check_result(step, results)
         if step.type == OUTSIDE_TORCH and step.uncounted:
             step.outputs = self._describe(results, step)
             self.steps.append(step)
 
     def new_step(self, kind: Kind, type_name: str) -> Step:
         step = Step(
-            kind, type_name, self.frame.index if self.frame else 0, self.engine.ledger.clock
+            kind, type_name, self.frame.index if self.frame else 0, self.dispatch_mode.tracker.clock
         )
         if self.observer:
             self.observer.begin(step)
         return step
 
-    def _count_step(self, frame: Frame) -> None:
+    def _count_step(self, frame: ModuleCall) -> None:
         frame.steps += 1
         self._steps_until_look -= 1
         if not self._steps_until_look and self.max_steps < math.inf:
@@ -229,13 +237,17 @@ class Recorder:
     def _finish(self, step: Step, result: Any, tensors: list[Tensor]) -> Any:
         counted, infos = [], []
         for tensor in tensors:
-            track = tensor.track if type(tensor) is Ghost else self.engine.track(tensor)
-            infos.append(tensor_info(track.layout))
-            storage, producer = track.storage, track.producer
+            state = (
+                tensor.tensor_state
+                if type(tensor) is ShapeTensor
+                else self.dispatch_mode.state_of(tensor)
+            )
+            infos.append(tensor_info(state.meta))
+            storage, producer = state.storage, state.producer
             if producer is not step and not (producer and producer.merged_into is step):
-                step.read([track])
+                step.read([state])
                 if tensor is result:
-                    result = self._passed_through(tensor, track, step)
+                    result = self._passed_through(tensor, state, step)
             elif storage.born > step.started and storage not in counted:
                 counted.append(storage)
                 step.activation_bytes += storage.nbytes
@@ -243,23 +255,23 @@ class Recorder:
         self.steps.append(step)
         return result
 
-    def _passed_through(self, tensor: Tensor, track: Track, step: Step) -> Tensor:
+    def _passed_through(self, tensor: Tensor, state: TensorState, step: Step) -> Tensor:
         """What to return for a step that returned its input, so that their readers stay apart."""
-        if track.weight is not None or (step.kind == "op" and step.type in _MAY_RETURN_SELF):
+        if state.weight is not None or (step.kind == "op" and step.type in _MAY_RETURN_SELF):
             return tensor
         if (
             self._aliases
             and not tensor.requires_grad
-            and track.layout.strided
+            and state.meta.strided
             and not tensor.is_quantized
         ):
-            tensor = self.engine.alias(tensor)
-            self.engine.track(tensor).claim(step)
+            tensor = self.dispatch_mode.alias(tensor)
+            self.dispatch_mode.state_of(tensor).claim(step)
         elif step.kind == "layer" or step.type == "flatten":
-            track.claim(step)
+            state.claim(step)
         return tensor
 
-    def _merge_into_layer(self, frame: Frame) -> Step:
+    def _merge_into_layer(self, frame: ModuleCall) -> Step:
         """One step for all the ops of a call that made no other call."""
         layer = self.new_step("layer", "")
         layer.started = frame.started
@@ -278,7 +290,7 @@ class Recorder:
         return layer
 
     def _describe(self, tensors: list[Tensor], step: Step | None) -> tuple[TensorInfo, ...]:
-        infos = [tensor_info(self.engine.track(tensor).layout) for tensor in tensors]
+        infos = [tensor_info(self.dispatch_mode.state_of(tensor).meta) for tensor in tensors]
         if self.observer:
             infos = [self.observer.describe(t, info, step) for t, info in zip(tensors, infos)]
         return tuple(infos)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from summarize.capture.recording import callsite
 from summarize.capture.recording.statistics import is_finite, kernels, statistics
 from summarize.engine.dataflow import Step, WeakRegistry
-from summarize.engine.recording_mode import Engine
+from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.tensors import torch_private
 from summarize.records.graph import Alarm, Nonfinite, Phase, Stats, TensorInfo, Weight, join_path
 
@@ -30,8 +30,8 @@ class _Spoilt(NamedTuple):
 class ValueObserver:
     """Adds statistics to the tensors that the recorder describes."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, dispatch_mode: RecordingMode) -> None:
+        self._dispatch_mode = dispatch_mode
         self._known: WeakRegistry[tuple[int, TensorInfo]] = WeakRegistry()
         self._masks: set[Step] = set()
         self._constants: set[Step] = set()
@@ -58,7 +58,7 @@ class ValueObserver:
         is_constant = step and step.kind == "op" and not (step.weights or step.random)
         if step and is_constant and self._constants.issuperset(step.sources):
             self._constants.add(step)
-        writes = self._engine.track(tensor).storage.writes
+        writes = self._dispatch_mode.state_of(tensor).storage.writes
         version = writes[-1][0] if writes else 0
         known = self._known.get(tensor)
         with torch_private.plain_torch():

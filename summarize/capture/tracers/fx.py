@@ -17,7 +17,7 @@ from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from summarize.capture.recording import callsite
-from summarize.capture.recording.recorder import Frame, Recorder, is_builtin_layer
+from summarize.capture.recording.recorder import ModuleCall, Recorder, is_builtin_layer
 from summarize.capture.tracers.fx_graph import GraphBuilder
 from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.tensors import torch_private
@@ -32,7 +32,7 @@ class FxTracer(HookTracer):
 
     def __init__(self, recorder: Recorder, builder: GraphBuilder, *, strict: bool) -> None:
         super().__init__(recorder)
-        self.objection = ""  # why it gave way
+        self.fallback_reason = ""  # why it gave way
         self._builder, self._strict = builder, strict
         self._modules: list[nn.Module] = []
         # Each plain layer's state at the start. It can be one node for as long as that lasts.
@@ -47,31 +47,31 @@ class FxTracer(HookTracer):
         super().attach(module)
 
     def run(self, call_model: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-        self.engine.on_value_read = self._note_value_read
-        self.engine.on_random = self._check_seed
+        self.dispatch_mode.on_value_read = self._note_value_read
+        self.dispatch_mode.on_random = self._check_seed
         for module in self._modules:
             if id(module) in self._layers:
-                self._layers[id(module)] = torch_private.state_of(module)
-        if self.engine.ledger.clock:
-            self.give_way("setting the mode changes its tensors")
+                self._layers[id(module)] = torch_private.attribute_values(module)
+        if self.dispatch_mode.tracker.clock:
+            self.fall_back("setting the mode changes its tensors")
         self._extend(self._builder.add_inputs, arguments)
         output = call_model()
         if self.generators.were_used():
-            self.give_way("it draws from a generator of Python or NumPy")
-        if not self.objection and self._replaced_what_was_read():
-            self.give_way("it replaces a tensor of its own in each call")
+            self.fall_back("it draws from a generator of Python or NumPy")
+        if not self.fallback_reason and self._replaced_what_was_read():
+            self.fall_back("it replaces a tensor of its own in each call")
         self._extend(self._builder.add_output, output)
         return output
 
-    def give_way(self, reason: str) -> None:
-        if not self.objection:
+    def fall_back(self, reason: str) -> None:
+        if not self.fallback_reason:
             place = callsite.current_user_line().partition(": ")[0] if self.recorder.frame else ""
-            self.objection = f"{reason} at {place}" if place else reason
+            self.fallback_reason = f"{reason} at {place}" if place else reason
             if self._strict:
-                raise NoTrueGraph(self.objection)
+                raise NoTrueGraph(self.fallback_reason)
 
     def call_function(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self._inside is not None or self.objection:
+        if self._inside is not None or self.fallback_reason:
             return super().call_function(func, args, kwargs)
         clock = self._clock
         result = self._as_one(func, super().call_function, func, args, kwargs)
@@ -85,16 +85,16 @@ class FxTracer(HookTracer):
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
         if threading.get_ident() != self.thread:
-            self.objection = self.objection or "it calls modules in another thread"
-        state = self._inside is None and not self.objection and self._layers.get(id(module))
+            self.fallback_reason = self.fallback_reason or "it calls modules in another thread"
+        state = self._inside is None and not self.fallback_reason and self._layers.get(id(module))
         if not (state and self.recorder.frame and _is_unchanged(module, state)):
             return super().call_module(module, call, args, kwargs)
         result = self._as_one(module, super().call_module, module, call, args, kwargs)
         self._extend(self._builder.add_call, module, args, kwargs, result)
         return result
 
-    def leave(self, frame: Frame, output: Any) -> Any:
-        if self._inside is not None or self.objection:
+    def leave(self, frame: ModuleCall, output: Any) -> Any:
+        if self._inside is not None or self.fallback_reason:
             return super().leave(frame, output)
         result = self._as_one(frame, super().leave, frame, output)
         if result is not output:
@@ -106,13 +106,15 @@ class FxTracer(HookTracer):
         read, originals = self._builder.twins_read, self._builder.originals
         gone = set(read)
         for module in self._modules if gone else ():
-            gone.difference_update(map(id, torch_private.state_of(module)))
+            gone.difference_update(map(id, torch_private.attribute_values(module)))
         if not gone:  # the usual case, which needs no search through containers
             return False
 
         def reachable(modules: Iterable[nn.Module]) -> set[int]:
             # A hooked `forward` leads back here, to the states at the start.
-            held = [x for m in modules for x in torch_private.state_of(m) if not callable(x)]
+            held = [
+                x for m in modules for x in torch_private.attribute_values(m) if not callable(x)
+            ]
             return set(map(id, tensors_in(held, 2)))
 
         before = reachable(originals[id(module)] for module in self._modules)
@@ -120,33 +122,33 @@ class FxTracer(HookTracer):
 
     def _as_one(self, whole: object, call: Callable[..., Any], *args: Any) -> Any:
         """Make a call, and add no node for what happens inside it."""
-        if self._clock != self.engine.ledger.clock:
-            self.give_way("operators run outside any torch function")
+        if self._clock != self.dispatch_mode.tracker.clock:
+            self.fall_back("operators run outside any torch function")
         self._inside = whole
         try:
             return call(*args)
         finally:
-            self._inside, self._clock = None, self.engine.ledger.clock
+            self._inside, self._clock = None, self.dispatch_mode.tracker.clock
 
     def _extend(self, add: Callable[..., object], *args: Any) -> None:
         try:
-            if not self.objection:
+            if not self.fallback_reason:
                 add(*args)
-        except NoTrueGraph as obstacle:
-            self.give_way(str(obstacle))
+        except NoTrueGraph as unsupported:
+            self.fall_back(str(unsupported))
         except RecursionError:
-            self.give_way("an input or an output refers to itself")
+            self.fall_back("an input or an output refers to itself")
         except Exception as error:  # it is ours, and must not reach the model or pass for its own
-            self.give_way(f"a call could not be put in the graph ({error!r})")
+            self.fall_back(f"a call could not be put in the graph ({error!r})")
 
     def _check_seed(self) -> None:
         if self.generators.torch_was_seeded():
-            self.give_way("it seeds torch's generator")
+            self.fall_back("it seeds torch's generator")
 
     def _note_value_read(self) -> None:
         # Torch's own layers read values again in each run, and their sizes do not depend on them.
         if not isinstance(self._inside, nn.Module) or isinstance(self._inside, ScriptModule):
-            self.give_way("the path depends on a tensor's values")
+            self.fall_back("the path depends on a tensor's values")
 
 
 def _is_plain_layer(module: nn.Module) -> bool:
@@ -160,5 +162,5 @@ def _is_plain_layer(module: nn.Module) -> bool:
 
 
 def _is_unchanged(module: nn.Module, state: State) -> bool:
-    now = torch_private.state_of(module)
+    now = torch_private.attribute_values(module)
     return len(now) == len(state) and all(map(operator.is_, now, state))

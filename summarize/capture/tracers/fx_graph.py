@@ -16,7 +16,7 @@ from torch import Tensor, fx, nn
 from summarize.capture.recording.recorder import Recorder
 from summarize.engine.dataflow import Storage
 from summarize.engine.operators.names import function_name
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import (
     attributes_of,
@@ -49,7 +49,9 @@ class GraphBuilder:
         self.graph = fx.Graph()
         self._recorder = recorder
         self.originals = originals  # the user's object for the id of each twin
-        self._track = recorder.engine.track  # the table: each tensor's track has its node
+        self._state_of = (
+            recorder.dispatch_mode.state_of
+        )  # the table: each tensor's track has its node
         self.twins_read: dict[int, Tensor] = {}  # the originals of those that have nodes
         self._computed: WeakSet[Storage] = WeakSet()
         self._rebuilt: dict[int, fx.Node] = {}  # within one call, so an object is made once
@@ -73,21 +75,21 @@ class GraphBuilder:
             func = getattr if name == "__get__" else setattr
         named = dict(zip(kwargs, self._arguments(kwargs.values()))) if kwargs else kwargs
         node = self._add(kind, func, self._arguments(args), named, result)
-        if type(result) is Ghost:
-            result.track.node = node
+        if type(result) is ShapeTensor:
+            result.tensor_state.node = node
         else:
             self._bind(node, result)
         self._rebuilt.clear()
         return node
 
     def add_alias(self, alias: Tensor, tensor: Tensor) -> None:
-        self._track(alias).node = self._argument(tensor)
+        self._state_of(alias).node = self._argument(tensor)
 
     def add_output(self, output: Any) -> None:
         self._add("output", "output", (self._argument(output),), {}, output)
 
     def _has(self, tensor: Tensor) -> bool:
-        node = self._track(tensor).node
+        node = self._state_of(tensor).node
         return node is not None and node.graph is self.graph  # a cache may hold an earlier pass's
 
     def _add(self, kind: str, target: Any, args: Any, kwargs: Any, value: Any) -> fx.Node:
@@ -100,10 +102,10 @@ class GraphBuilder:
 
     def _bind(self, node: fx.Node, value: Any) -> None:
         if isinstance(value, Tensor):
-            track = self._track(value)
-            track.node = node
-            if not isinstance(value, Ghost):
-                self._computed.add(track.storage)
+            state = self._state_of(value)
+            state.node = node
+            if not isinstance(value, ShapeTensor):
+                self._computed.add(state.storage)
         elif isinstance(value, (tuple, list, dict)):
             for key, part in parts_of(value):
                 if tensors_in(part, 0):
@@ -117,7 +119,7 @@ class GraphBuilder:
     def _take_input(self, node: fx.Node, value: Any, name: str) -> None:
         """Give each tensor in an input its node. All else is fixed, so the graph checks it."""
         if isinstance(value, Tensor) and not self._has(value):
-            self._track(value).node = node
+            self._state_of(value).node = node
         elif not isinstance(value, Tensor) and tensors_in(value):
             if isinstance(value, (dict, list, tuple)):
                 count = self._add("call_function", len, (node,), {}, len(value))
@@ -134,7 +136,11 @@ class GraphBuilder:
     def _arguments(self, values: Any) -> tuple[Any, ...]:
         arguments = []
         for value in values:
-            if type(value) is Ghost and (node := value.track.node) and node.graph is self.graph:
+            if (
+                type(value) is ShapeTensor
+                and (node := value.tensor_state.node)
+                and node.graph is self.graph
+            ):
                 value = node
             elif type(value) not in LITERALS:
                 value = self._argument(value)
@@ -145,10 +151,10 @@ class GraphBuilder:
         """The value as a node's argument."""
         kind: Any = type(value)
         if issubclass(kind, Tensor):
-            track = self._track(value)
-            if track.node is None or track.node.graph is not self.graph:
-                track.node = self._outside_tensor(value)
-            return track.node
+            state = self._state_of(value)
+            if state.node is None or state.node.graph is not self.graph:
+                state.node = self._outside_tensor(value)
+            return state.node
         if kind in LITERALS:
             return value
         if kind is tuple or kind is torch.Size:
@@ -181,10 +187,10 @@ class GraphBuilder:
 
     def _outside_tensor(self, tensor: Tensor) -> fx.Node:
         """A node for a weight, a buffer or a constant."""
-        is_new = isinstance(tensor, Ghost) and not tensor.evaluator.finished
+        is_new = isinstance(tensor, ShapeTensor) and not tensor.evaluator.finished
         if id(tensor) in self.originals:
             self.twins_read[id(tensor)] = self.originals[id(tensor)]
-        elif is_new or self._track(tensor).storage in self._computed:
+        elif is_new or self._state_of(tensor).storage in self._computed:
             raise NoTrueGraph("it makes a tensor or a parameter without a torch function")
         return self._attribute(tensor)
 

@@ -17,7 +17,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from summarize.capture.recording.recorder import Recorder, is_builtin_layer
 from summarize.capture.tracers.fx_graph import LITERALS, GraphBuilder, require_same
-from summarize.engine.shape_tensor import Ghost
+from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in, tuple_like
 from summarize.records.graph import UniqueNames
@@ -102,7 +102,7 @@ class ModuleBuilder(GraphBuilder):
         )
         node = super().add_call(func, args, kwargs, result)
         if result is not None or func is Tensor.__setitem__:  # the recorder keeps no others
-            node.meta["step"] = self._recorder.engine.step or self._recorder.steps[-1]
+            node.meta["step"] = self._recorder.dispatch_mode.step or self._recorder.steps[-1]
         return node
 
     def _switch_to(self, gradients: bool, autocast: Autocast | None) -> None:
@@ -129,7 +129,7 @@ class ModuleBuilder(GraphBuilder):
             node.meta["is_wrapped"] = True
         is_weight = isinstance(value, nn.Parameter)
         node.meta["type"] = (
-            (nn.Parameter if is_weight else Tensor) if type(value) is Ghost else type(value)
+            (nn.Parameter if is_weight else Tensor) if type(value) is ShapeTensor else type(value)
         )
         if tensors_in(value, 0):
             with torch_private.without_function_modes():

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from summarize.capture.recording.recorder import Frame, Recorder, tensor_info
+from summarize.capture.recording.recorder import ModuleCall, Recorder, tensor_info
 from summarize.engine.dataflow import Step
 from summarize.engine.operators.names import function_name
 from summarize.engine.operators.seeded import GlobalRandom
@@ -40,11 +40,11 @@ class Given:
 
 
 @dataclass
-class Mishap:
+class ErrorContext:
     """The innermost place that an error passed through."""
 
     error: Exception
-    frame: Frame | None
+    frame: ModuleCall | None
     function: str = ""
     args: Any = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -56,11 +56,11 @@ class HookTracer(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
-        self.engine = recorder.engine
+        self.dispatch_mode = recorder.dispatch_mode
         self.thread = threading.get_ident()
-        self.mishap: Mishap | None = None
+        self.error_context: ErrorContext | None = None
         self.generators = GlobalRandom()
-        self.engine.open_step = self.call_function
+        self.dispatch_mode.open_step = self.call_function
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -69,7 +69,7 @@ class HookTracer(TorchFunctionMode):
         try:
             return self.call_function(func, args, kwargs)
         except Exception as error:
-            self._note_mishap(error, function_name(func), args, kwargs)
+            self._note_error(error, function_name(func), args, kwargs)
             raise
 
     def run(self, call_model: Callable[[], Any], arguments: dict[str, Any]) -> Any:
@@ -77,9 +77,9 @@ class HookTracer(TorchFunctionMode):
         return call_model()
 
     def call_function(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self.engine.step is None:
+        if self.dispatch_mode.step is None:
             return self.recorder.op(func, args, kwargs)
-        return self.engine.call(func, args, kwargs)
+        return self.dispatch_mode.call(func, args, kwargs)
 
     @calls_the_user
     def call_module(
@@ -88,18 +88,18 @@ class HookTracer(TorchFunctionMode):
         if threading.get_ident() != self.thread:
             self.recorder.note_other_thread()
             return call(*args, **kwargs)
-        if self.engine.step is not None:
+        if self.dispatch_mode.step is not None:
             return call(*args, **kwargs)
         frame = self.recorder.enter(module, args, kwargs)
         try:
             output = call(*args, **kwargs)
         except Exception as error:
-            self._note_mishap(error, "", args, kwargs)
+            self._note_error(error, "", args, kwargs)
             self.recorder.abandon(frame)
             raise
         return self.leave(frame, output)
 
-    def leave(self, frame: Frame, output: Any) -> Any:
+    def leave(self, frame: ModuleCall, output: Any) -> Any:
         return self.recorder.leave(frame, output)
 
     def attach(self, module: nn.Module, *, is_layer: bool = False) -> None:
@@ -129,25 +129,27 @@ class HookTracer(TorchFunctionMode):
 
     def close(self) -> None:
         """Break the reference cycles, so that all is freed at once and without the collector."""
-        self.engine.close()
+        self.dispatch_mode.close()
         for step in self.recorder.steps:
             step.sources.clear()  # a layer and the ops merged into it refer to each other
         vars(self).clear()
 
-    def _note_mishap(self, error: Exception, function: str, args: Any, kwargs: Any) -> None:
-        if self.mishap is None or self.mishap.error is not error:
+    def _note_error(self, error: Exception, function: str, args: Any, kwargs: Any) -> None:
+        if self.error_context is None or self.error_context.error is not error:
             named = {name: self._given(value) for name, value in kwargs.items()}
-            self.mishap = Mishap(error, self.recorder.frame, function, self._given(args), named)
+            self.error_context = ErrorContext(
+                error, self.recorder.frame, function, self._given(args), named
+            )
 
     def _given(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, Tensor) and not nn.parameter.is_lazy(value):
-            track = self.engine.track(value)
-            origins = track.origins()
+            state = self.dispatch_mode.state_of(value)
+            origins = state.origins()
             return Given(
-                tensor_info(track.layout),
+                tensor_info(state.meta),
                 origins[-1] if origins else None,
-                track.weight is not None,
+                state.weight is not None,
             )
         if issubclass(kind, (tuple, list)):
             return tuple(self._given(item) for item in value)

@@ -9,9 +9,9 @@ from typing import Any
 from summarize.engine.operators.free import is_free
 from summarize.engine.operators.schema import Op, flatten
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import Layout
+from summarize.engine.tensors.meta import TensorMeta
 
-Formula = Callable[[Any, list[Layout]], int | None]
+Formula = Callable[[Any, list[TensorMeta]], int | None]
 _FORMULAS: dict[str, Formula] = {}
 _USER_FORMULAS: dict[str, Callable[..., int]] = {}
 
@@ -42,7 +42,7 @@ def has_formulas_for_torch() -> bool:
     return bool(_USER_FORMULAS) and any(name.startswith("aten::") for name in _USER_FORMULAS)
 
 
-def count_macs(op: Op, args: Any, kwargs: Any, outputs: list[Layout]) -> int | None:
+def count_macs(op: Op, args: Any, kwargs: Any, outputs: list[TensorMeta]) -> int | None:
     """The MACs of a call, or None if we have no formula for the operator or these operands."""
     name = op.qualified_name
     if name in _USER_FORMULAS:
@@ -50,7 +50,7 @@ def count_macs(op: Op, args: Any, kwargs: Any, outputs: list[Layout]) -> int | N
     formula = _FORMULAS.get(name.removeprefix("aten::").removesuffix("_"))
     if formula is None:
         return 0 if is_free(op) else None
-    return formula(args, outputs) if all(x.strided for x in flatten(args, Layout)) else None
+    return formula(args, outputs) if all(x.strided for x in flatten(args, TensorMeta)) else None
 
 
 def _counts(names: str) -> Callable[[Formula], Formula]:
@@ -62,30 +62,30 @@ def _counts(names: str) -> Callable[[Formula], Formula]:
 
 
 @_counts("mm bmm mv dot vdot _int_mm _scaled_mm")
-def _product(args: Any, outputs: list[Layout]) -> int:
+def _product(args: Any, outputs: list[TensorMeta]) -> int:
     left, right = args[:2]
     return int(left.numel() * (right.shape[-1] if right.ndim > 1 else 1))
 
 
 @_counts("addmm baddbmm addbmm addmv _addmm_activation")
-def _product_and_sum(args: Any, outputs: list[Layout]) -> int | None:
+def _product_and_sum(args: Any, outputs: list[TensorMeta]) -> int | None:
     return _product(args[1:], outputs)
 
 
 @_counts("addr")
-def _outer_product(args: Any, outputs: list[Layout]) -> int:
+def _outer_product(args: Any, outputs: list[TensorMeta]) -> int:
     return outputs[0].numel()
 
 
 @_counts("linear matmul quantized::matmul _weight_int8pack_mm _weight_int4pack_mm")
 @_counts("quantized::linear quantized::linear_relu quantized::linear_dynamic")
 @_counts("quantized::linear_relu_dynamic quantized::linear_dynamic_fp16")
-def _linear(args: Any, outputs: list[Layout]) -> int:
+def _linear(args: Any, outputs: list[TensorMeta]) -> int:
     return int(outputs[0].numel() * args[0].shape[-1])
 
 
 @_counts("_grouped_mm _scaled_grouped_mm transformers::grouped_mm_fallback")
-def _grouped_product(args: Any, outputs: list[Layout]) -> int:
+def _grouped_product(args: Any, outputs: list[TensorMeta]) -> int:
     left, right = args[:2]
     if left.ndim == 3 and right.ndim == 2:  # each column of `right` meets one group's matrix
         return int(left.shape[1] * right.numel())
@@ -93,42 +93,42 @@ def _grouped_product(args: Any, outputs: list[Layout]) -> int:
 
 
 @_counts("_trilinear")
-def _bilinear(args: Any, outputs: list[Layout]) -> int:
+def _bilinear(args: Any, outputs: list[TensorMeta]) -> int:
     return int(args[0].shape[0] * args[1].numel())
 
 
 @_counts("convolution _convolution convolution_overrideable")
-def _convolution(args: Any, outputs: list[Layout]) -> int:
+def _convolution(args: Any, outputs: list[TensorMeta]) -> int:
     source, weight, transposed = args[0], args[1], args[6]
     return int((source if transposed else outputs[0]).numel() * prod(weight.shape[1:]))
 
 
 @_counts("convolution_backward")
-def _convolution_backward(args: Any, outputs: list[Layout]) -> int:
+def _convolution_backward(args: Any, outputs: list[TensorMeta]) -> int:
     (gradient, source, weight), transposed, wanted = args[:3], args[7], args[10]
     once = (source if transposed else gradient).numel() * prod(weight.shape[1:])
     return int(once * sum(wanted[:2]))
 
 
 @_counts("torchvision::deform_conv2d")
-def _deformable_convolution(args: Any, outputs: list[Layout]) -> int:
+def _deformable_convolution(args: Any, outputs: list[TensorMeta]) -> int:
     return int(outputs[0].numel() * prod(args[1].shape[1:]))
 
 
 @_counts("conv_tbc")
-def _time_major_convolution(args: Any, outputs: list[Layout]) -> int:
+def _time_major_convolution(args: Any, outputs: list[TensorMeta]) -> int:
     return int(outputs[0].numel() * prod(args[1].shape[:2]))
 
 
 @_counts(" ".join(f"quantized::conv{n}d{end}" for n in "123" for end in ("", "_relu", "_dynamic")))
-def _packed_convolution(args: Any, outputs: list[Layout]) -> int:
+def _packed_convolution(args: Any, outputs: list[TensorMeta]) -> int:
     return outputs[0].numel() * prod(torch_private.unpack_weights(args[1])[0].shape[1:])
 
 
 @_counts("_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu")
 @_counts("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
 @_counts("_scaled_dot_product_attention_math_for_mps higher::flex_attention")
-def _attention(args: Any, outputs: list[Layout]) -> int:
+def _attention(args: Any, outputs: list[TensorMeta]) -> int:
     query, key, value = args[:3]
     return int(prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1]))
 
@@ -136,45 +136,45 @@ def _attention(args: Any, outputs: list[Layout]) -> int:
 @_counts("_scaled_dot_product_flash_attention_for_cpu_backward")
 @_counts("_scaled_dot_product_flash_attention_backward")
 @_counts("_scaled_dot_product_efficient_attention_backward")
-def _attention_backward(args: Any, outputs: list[Layout]) -> int:
+def _attention_backward(args: Any, outputs: list[TensorMeta]) -> int:
     """Two gradients for each of the two products. Recomputing the scores is not counted."""
     return 2 * (_attention(args[1:], outputs) or 0)
 
 
 @_counts("_native_multi_head_attention")
-def _fused_attention_layer(args: Any, outputs: list[Layout]) -> int:
+def _fused_attention_layer(args: Any, outputs: list[TensorMeta]) -> int:
     query, key, value, width = args[:4]
     projections = (2 * query.numel() + key.numel() + value.numel()) * width
     return int(projections + 2 * query.numel() * key.shape[-2])
 
 
 @_counts("_transformer_encoder_layer_fwd")
-def _fused_encoder_layer(args: Any, outputs: list[Layout]) -> int:
+def _fused_encoder_layer(args: Any, outputs: list[TensorMeta]) -> int:
     tokens = args[0]
     return _each_row_meets(tokens, args[1:18]) + 2 * int(tokens.numel() * tokens.shape[-2])
 
 
 @_counts("lstm gru rnn_tanh rnn_relu mkldnn_rnn_layer _cudnn_rnn")
-def _recurrent(args: Any, outputs: list[Layout]) -> int:
+def _recurrent(args: Any, outputs: list[TensorMeta]) -> int:
     return _each_row_meets(args[0], _recurrent_weights(args))
 
 
 def _recurrent_weights(args: Any) -> Any:
-    lists = [item for item in args[1:4] if type(item) is tuple and flatten(item, Layout)]
+    lists = [item for item in args[1:4] if type(item) is tuple and flatten(item, TensorMeta)]
     return lists[-1] if lists else args[1:3]
 
 
 @_counts("quantized_lstm quantized_gru")
-def _packed_recurrent(args: Any, outputs: list[Layout]) -> int:
+def _packed_recurrent(args: Any, outputs: list[TensorMeta]) -> int:
     weights = [w for w in torch_private.unpack_weights(list(args[2:4])) if w.dim() == 2]
     return int(prod(args[0].shape[:-1]) * sum(weight.numel() for weight in weights))
 
 
 @_counts("_thnn_fused_lstm_cell _thnn_fused_gru_cell")
-def _gates_only(args: Any, outputs: list[Layout]) -> int:
+def _gates_only(args: Any, outputs: list[TensorMeta]) -> int:
     return 0
 
 
-def _each_row_meets(rows: Layout, weights: Any) -> int:
-    matrices = [weight for weight in flatten(weights, Layout) if weight.ndim == 2]
+def _each_row_meets(rows: TensorMeta, weights: Any) -> int:
+    matrices = [weight for weight in flatten(weights, TensorMeta) if weight.ndim == 2]
     return prod(rows.shape[:-1]) * sum(matrix.numel() for matrix in matrices)

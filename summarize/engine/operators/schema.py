@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import Layout
+from summarize.engine.tensors.meta import TensorMeta
 
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _QUERIES = {"dim", "numel", "size", "stride", "is_contiguous"}  # operators for nested tensors
@@ -113,14 +113,14 @@ def overloads_of(namespace: str, name: str) -> list[Op]:
     return [describe(getattr(packet, each)) for each in packet.overloads()] if packet else []
 
 
-def map_layouts(value: Any, replace: Callable[[Layout], Any]) -> Any:
+def map_metas(value: Any, replace: Callable[[TensorMeta], Any]) -> Any:
     """An operator's arguments or results with each layout replaced, in order."""
-    if type(value) is Layout:
+    if type(value) is TensorMeta:
         return replace(value)
     if type(value) in (tuple, list):
-        return type(value)([map_layouts(item, replace) for item in value])
+        return type(value)([map_metas(item, replace) for item in value])
     if type(value) is dict:
-        return {key: map_layouts(item, replace) for key, item in value.items()}
+        return {key: map_metas(item, replace) for key, item in value.items()}
     return value
 
 

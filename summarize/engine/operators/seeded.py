@@ -12,7 +12,7 @@ import torch
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.schema import Op, flatten, overloads_of
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import CPU, Layout
+from summarize.engine.tensors.meta import CPU, TensorMeta
 
 
 class PrivateRandom:
@@ -31,20 +31,20 @@ class PrivateRandom:
         return self._generators[device]
 
     def filler(
-        self, layout: Layout, value: int | None = None, *, is_input: bool = False
+        self, meta: TensorMeta, value: int | None = None, *, is_input: bool = False
     ) -> torch.Tensor:
         """Unless a value is given, uniform floats or ones: a valid index and a usable length."""
-        count, device = layout.offset + layout.span(), layout.device
+        count, device = meta.offset + meta.span(), meta.device
         unusual = self._contrast and is_input and value is None
-        if layout.dtype.is_floating_point and value is None:
+        if meta.dtype.is_floating_point and value is None:
             flat = torch.rand(count, generator=self.generator(device), device=device)
             flat = -flat if unusual else flat
         else:
             flat = torch.full((count,), 1.0 if value is None else value, device=device)
             if unusual:
-                flat[: (count + 1) // 2] = 0 if layout.dtype is torch.bool else 2
-                flat[-1] *= layout.ndim < 2  # in rows of tokens, a zero is often padding
-        return flat.to(layout.dtype).as_strided(layout.shape, layout.stride, layout.offset)
+                flat[: (count + 1) // 2] = 0 if meta.dtype is torch.bool else 2
+                flat[-1] *= meta.ndim < 2  # in rows of tokens, a zero is often padding
+        return flat.to(meta.dtype).as_strided(meta.shape, meta.stride, meta.offset)
 
     def run(self, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         # On a GPU a bad index fails an assert, which ruins the user's context there.

@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 META = torch.device("meta")
 
 
-class Layout(NamedTuple):
+class TensorMeta(NamedTuple):
     """`stride` is empty, though `shape` is not, for sparse and nested tensors."""
 
     shape: Shape
@@ -54,23 +54,23 @@ class Layout(NamedTuple):
     def storage_bytes(self) -> int:
         return (self.offset + self.span()) * self.dtype.itemsize
 
-    def fresh(self, shape: Sequence[int], dtype: torch.dtype | None = None) -> Layout:
+    def fresh(self, shape: Sequence[int], dtype: torch.dtype | None = None) -> TensorMeta:
         """A new contiguous tensor on the same device."""
         shape = tuple(shape)
-        return Layout(shape, contiguous_strides(shape), dtype or self.dtype, self.device)
+        return TensorMeta(shape, contiguous_strides(shape), dtype or self.dtype, self.device)
 
     def allocate(self, device: torch.device) -> Tensor:
         return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
 
 
-def layout_of(tensor: Tensor, device: torch.device | None = None) -> Layout:
+def meta_of(tensor: Tensor, device: torch.device | None = None) -> TensorMeta:
     device = device or tensor.device
     if tensor.is_nested:
-        return Layout(torch_private.padded_shape(tensor), (), tensor.dtype, device)
+        return TensorMeta(torch_private.padded_shape(tensor), (), tensor.dtype, device)
     if tensor.layout is not torch.strided:
-        return Layout(tuple(tensor.shape), (), tensor.dtype, device)
+        return TensorMeta(tuple(tensor.shape), (), tensor.dtype, device)
     offset: Any = tensor.storage_offset()
-    return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, device, offset)
+    return TensorMeta(tuple(tensor.shape), tensor.stride(), tensor.dtype, device, offset)
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -109,7 +109,7 @@ def strides_in_order(shape: Sequence[int], innermost_first: Sequence[int]) -> Sh
     return tuple(strides)
 
 
-def may_overlap(a: Layout, b: Layout) -> bool:
+def may_overlap(a: TensorMeta, b: TensorMeta) -> bool:
     """Whether two views of one storage can have an element in common. Never wrongly false."""
     if a.dtype.itemsize != b.dtype.itemsize or not (a.strided and b.strided):
         return True
@@ -123,13 +123,13 @@ def may_overlap(a: Layout, b: Layout) -> bool:
     return True
 
 
-def _residues(layout: Layout, period: int) -> tuple[int, int]:
-    start = layout.offset % period
-    steps = zip(layout.shape, layout.stride)
+def _residues(meta: TensorMeta, period: int) -> tuple[int, int]:
+    start = meta.offset % period
+    steps = zip(meta.shape, meta.stride)
     return start, start + 1 + sum((size - 1) * (step % period) for size, step in steps)
 
 
-def covers(outer: Layout, inner: Layout) -> bool:
+def covers(outer: TensorMeta, inner: TensorMeta) -> bool:
     """Whether every element of `inner` surely lies in `outer`."""
     if outer == inner:
         return True

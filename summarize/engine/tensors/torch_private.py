@@ -162,7 +162,7 @@ def has_own_dispatch(tensor: Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
-def take_layout(tensor: Tensor, donor: Tensor) -> None:
+def take_meta(tensor: Tensor, donor: Tensor) -> None:
     """Give a wrapper tensor the sizes and strides of another."""
     with _C._DisableTorchDispatch():  # a tracer still hears of it
         _C.TensorBase.data.__set__(tensor, donor)
@@ -194,7 +194,7 @@ def own_buffers(module: nn.Module) -> Any:
     return module._buffers.items()
 
 
-def state_of(module: nn.Module) -> list[Any]:
+def attribute_values(module: nn.Module) -> list[Any]:
     """The module's attributes, parameters and buffers."""
     return [*vars(module).values(), *module._parameters.values(), *module._buffers.values()]
 

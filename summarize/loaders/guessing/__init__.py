@@ -24,10 +24,10 @@ def guess_inputs(
     media = [name for name in trial.plan if name not in needed and medium_of(name)]
     if media and (reason := _reason_to_drop(trial, given, is_resized=is_resized)):
         plain = search.run(needed, with_all_towers=False)
-        if plain.outcome.failure is None:
+        if plain.run.failure is None:
             note = f"It ran without {' and '.join(media)}, {reason}."
             return search.guess(plain.plan, plain.counts, given), (note,)
-    idle = [] if trial.outcome.failure else list(idle_towers(declared, trial.outcome.graph))
+    idle = [] if trial.run.failure else list(idle_towers(declared, trial.run.graph))
     note = f"No input that summarize could guess reaches {', '.join(idle)}. Name one with -i."
     return search.guess(trial.plan, trial.counts, given), (note,) * bool(idle)
 
@@ -42,7 +42,7 @@ def _batch_of(given: Mapping[str, Shape], declared: Declared) -> int:
 
 
 def _reason_to_drop(trial: Trial, given: Mapping[str, Shape], *, is_resized: bool) -> str:
-    if trial.outcome.failure:
+    if trial.run.failure:
         return "as no size that summarize tried fits. Give one with -i NAME=SIZE"
     if is_resized and trial.guess.data:
         return "whose places in the text cannot be resized"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
-from summarize.capture.forward import Outcome, Setup
+from summarize.capture.forward import RunOptions, RunResult
 from summarize.capture.inputs import prepare_inputs
 from summarize.capture.retries import adjusting, inputs_behind
 from summarize.engine.tensors.meta import Shape
@@ -22,7 +22,7 @@ from summarize.records import symptoms
 from summarize.records.graph import Graph, lineage
 
 _MOST_TRIES = 40
-_SETUP = Setup("eval")
+_SETUP = RunOptions("eval")
 _MAY_HELP = (
     "guidance",
     "class_labels",
@@ -60,7 +60,7 @@ class Guess:
 class Trial:
     plan: Plan
     guess: Guess
-    outcome: Outcome
+    run: RunResult
     counts: dict[Medium, int]
 
 
@@ -84,7 +84,7 @@ class Search:
             trial = self._try(plan)
             trials.append(trial)
             wants_more = with_all_towers and self._has_more_to_show(trial)
-            if trial.outcome.failure is None and not wants_more:
+            if trial.run.failure is None and not wants_more:
                 return trial
             rank = tuple(-figure for figure in _progress(trial))
             for plan in self._neighbours(trial):
@@ -128,11 +128,11 @@ class Search:
             guess = self.guess(plan, counts, {})
             inputs = prepare_inputs(declared.model, guess.sizes or None, None, guess.data, None)
             assert inputs is not None
-            outcome, _ = adjusting(declared.model, replace(inputs, batch_was_added=True), _SETUP)
-            trial = Trial(plan, guess, outcome, counts)
+            run, _ = adjusting(declared.model, replace(inputs, batch_was_added=True), _SETUP)
+            trial = Trial(plan, guess, run, counts)
             counts = {m: self._vectors(trial, m) or n for m, n in counts.items()}
-            if counts == trial.counts and outcome.failure and len(counts) == 1:
-                asked = symptoms.tokens_expected(outcome.failure.error)
+            if counts == trial.counts and run.failure and len(counts) == 1:
+                asked = symptoms.tokens_expected(run.failure.error)
                 counts = dict.fromkeys(counts, asked) if asked else counts
             if counts == trial.counts:
                 break
@@ -140,7 +140,7 @@ class Search:
 
     def _vectors(self, trial: Trial, medium: Medium) -> int:
         """How many of the text's width the medium has become, before it meets the text."""
-        graph, width = trial.outcome.graph, self._declared.width
+        graph, width = trial.run.graph, self._declared.width
         own = _downstream(graph, {name for name in trial.plan if medium_of(name) == medium})
         own -= _downstream(graph, {"input_ids"}) | {
             n.name for n in graph.nodes if n.kind == "output"
@@ -154,7 +154,7 @@ class Search:
         return 0
 
     def _has_more_to_show(self, trial: Trial) -> bool:
-        return any(idle_towers(self._declared, trial.outcome.graph)) and bool(self._unused(trial))
+        return any(idle_towers(self._declared, trial.run.graph)) and bool(self._unused(trial))
 
     def _unused(self, trial: Trial) -> list[str]:
         unused = (name for name in self._declared.arguments if name not in trial.plan)
@@ -162,7 +162,7 @@ class Search:
 
     def _neighbours(self, trial: Trial) -> Iterator[Plan]:
         """Plans that differ in one input, those that the failure points to first."""
-        plan, failure = trial.plan, trial.outcome.failure
+        plan, failure = trial.plan, trial.run.failure
         sizes = {name: shape for name, shape in plan.items() if not isinstance(shape, int)}
 
         def varied(name: str) -> list[Plan]:
@@ -187,7 +187,7 @@ class Search:
         added = [name for name in unused if name in words and not name.startswith(_NEVER_ADDED)]
         if "None" in str(failure.error) or not failure.function:
             added += [name for name in unused if name.startswith(_MAY_HELP)]
-        suspects = {*inputs_behind(trial.outcome.graph, failure), *words}
+        suspects = {*inputs_behind(trial.run.graph, failure), *words}
         free = sorted((n for n in plan if n not in self._given), key=lambda n: n not in suspects)
         columns = [[p for p in varied(name) if p != plan] for name in added + free]
         columns[len(added) : len(added)] = [
@@ -208,9 +208,9 @@ def idle_towers(declared: Declared, graph: Graph) -> Iterator[str]:
 
 
 def _progress(trial: Trial) -> tuple[bool, int, int]:
-    nodes = trial.outcome.graph.nodes
+    nodes = trial.run.graph.nodes
     layers = sum(node.kind == "layer" for node in nodes)
-    return trial.outcome.failure is None, layers, sum(node.kind != "input" for node in nodes)
+    return trial.run.failure is None, layers, sum(node.kind != "input" for node in nodes)
 
 
 def _downstream(graph: Graph, inputs: set[str]) -> set[str]:

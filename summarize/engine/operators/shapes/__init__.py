@@ -14,14 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from summarize.engine.operators.schema import Op, flatten, map_layouts
+from summarize.engine.operators.schema import Op, flatten, map_metas
 from summarize.engine.operators.seeded import PrivateRandom
 from summarize.engine.operators.shapes import creation, layers, resampling, tensors, views  # noqa: F401
 from summarize.engine.operators.shapes.pointwise import is_pointwise, pointwise
 from summarize.engine.operators.shapes.rules import RULES, NeedsValues, Refused
 from summarize.engine.operators.shapes.structured import allocate_results
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import CPU, META, Layout, is_ordinary, layout_of
+from summarize.engine.tensors.meta import CPU, META, TensorMeta, is_ordinary, meta_of
 from summarize.records import symptoms
 from summarize.records.unsupported import NeedsRealRun
 
@@ -42,42 +42,43 @@ def infer(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         result = apply_own_rule(op, args, kwargs)
         if result is not None:
             return result
-    except Refused as objection:
-        return _ask_real_kernel(op, args, kwargs, objection)
+    except Refused as fallback_reason:
+        return _ask_real_kernel(op, args, kwargs, fallback_reason)
     if "data_dependent_output" in op.tags:
         raise NeedsValues
     try:
         result = _run_on(META, op, args, kwargs)
     except NeedsRealRun:
         raise
-    except Exception as objection:
-        no_kernel = symptoms.mentions_meta_device(objection) or (
-            type(objection) is NotImplementedError and not symptoms.refuses_dtypes(objection)
+    except Exception as fallback_reason:
+        no_kernel = symptoms.mentions_meta_device(fallback_reason) or (
+            type(fallback_reason) is NotImplementedError
+            and not symptoms.refuses_dtypes(fallback_reason)
         )
         if op.depends_on_values or op.namespace != "aten" or no_kernel:
             raise NeedsValues from None
-        return _ask_real_kernel(op, args, kwargs, objection)
+        return _ask_real_kernel(op, args, kwargs, fallback_reason)
     # An operator that makes much from little, such as `repeat`, has no cheap miniature.
     if _bytes_of(result) < _QUICK_PROBE_BYTES + 2 * _bytes_of(args):
         _confirm_dtypes(op, args, kwargs)
     if op.name == "native_batch_norm_backward":  # its meta kernel ignores `output_mask`
-        return tuple(layout if is_wanted else None for layout, is_wanted in zip(result, args[-1]))
+        return tuple(meta if is_wanted else None for meta, is_wanted in zip(result, args[-1]))
     return result
 
 
 def _bytes_of(values: Any) -> int:
-    return sum(x.storage_bytes() for x in flatten(values, Layout))
+    return sum(x.storage_bytes() for x in flatten(values, TensorMeta))
 
 
 def _confirm_dtypes(op: Op, args: Any, kwargs: dict[str, Any]) -> None:
     """Ask the real kernel in miniature, because meta kernels overlook integer and mixed dtypes."""
-    operands = flatten(args, Layout)
+    operands = flatten(args, TensorMeta)
     if op.namespace != "aten" or op.is_view or "backward" in op.name or not operands:
         return
     if len({x.dtype for x in operands}) == 1 and operands[0].dtype.is_floating_point:
         return
     if _bytes_of(args) >= _QUICK_PROBE_BYTES:
-        args = map_layouts(args, lambda x: x.fresh([min(size, 2) for size in x.shape]))
+        args = map_metas(args, lambda x: x.fresh([min(size, 2) for size in x.shape]))
     try:
         _run_on(CPU, op, args, kwargs)
     except Exception as error:  # zeros or sizes may be wrong for it in other ways
@@ -95,15 +96,15 @@ def apply_own_rule(op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
     return pointwise(op, args, kwargs) if is_pointwise(op) else None
 
 
-def _ask_real_kernel(op: Op, args: Any, kwargs: dict[str, Any], objection: Exception) -> Any:
-    operands = flatten([args, list(kwargs.values())], Layout)
+def _ask_real_kernel(op: Op, args: Any, kwargs: dict[str, Any], fallback_reason: Exception) -> Any:
+    operands = flatten([args, list(kwargs.values())], TensorMeta)
     if not operands or _bytes_of(operands) > _MAX_PROBE_BYTES:
-        raise objection
+        raise fallback_reason
     try:
         return _run_on(CPU, op, args, kwargs)
     except Exception as refusal:
         is_foreign = operands[0].device != CPU and type(refusal) is NotImplementedError
-        raise (objection if is_foreign else refusal) from None
+        raise (fallback_reason if is_foreign else refusal) from None
 
 
 @cache
@@ -114,25 +115,25 @@ def _boundless(dtype: torch.dtype) -> Tensor:
 
 
 def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
-    operands = flatten(args, Layout)
+    operands = flatten(args, TensorMeta)
     home = kwargs.get("device") or (operands[0].device if operands else CPU)
     looks_only = op.is_view or (
         "inplace_view" in op.tags and not op.name.startswith(("resize", "set"))
     )
 
-    def blank(layout: Layout) -> Tensor:
+    def spec(meta: TensorMeta) -> Tensor:
         if device is not META:
             # Indices must be valid. Other memory is best left untouched, as a refusal leaves it.
-            make = torch.empty if layout.dtype.is_floating_point else torch.zeros
-            flat = make(layout.offset + layout.span(), dtype=layout.dtype, device=device)
+            make = torch.empty if meta.dtype.is_floating_point else torch.zeros
+            flat = make(meta.offset + meta.span(), dtype=meta.dtype, device=device)
         elif looks_only:
-            flat = _boundless(layout.dtype)
+            flat = _boundless(meta.dtype)
         else:
-            return layout.allocate(META)
-        return flat.as_strided(layout.shape, layout.stride, layout.offset)
+            return meta.allocate(META)
+        return flat.as_strided(meta.shape, meta.stride, meta.offset)
 
     with torch_private.plain_torch():
-        args, kwargs = map_layouts((args, kwargs), blank)
+        args, kwargs = map_metas((args, kwargs), spec)
         if "device" in op.arguments[len(args) :]:
             kwargs = {**kwargs, "device": device}
         if kwargs.get("pin_memory"):
@@ -141,14 +142,14 @@ def _run_on(device: torch.device, op: Op, args: Any, kwargs: dict[str, Any]) -> 
             run = PrivateRandom().run(op, args, kwargs)
         elif (run := allocate_results(op, args, kwargs)) is None:
             run = op.func(*args, **kwargs)
-        return layouts_of_result(op, run, home)
+        return metas_of_result(op, run, home)
 
 
-def layouts_of_result(op: Op, result: Any, device: torch.device | None = None) -> Any:
+def metas_of_result(op: Op, result: Any, device: torch.device | None = None) -> Any:
     if isinstance(result, (tuple, list)):
-        return type(result)(layouts_of_result(op, item, device) for item in result)
+        return type(result)(metas_of_result(op, item, device) for item in result)
     if not isinstance(result, Tensor):
         return result
     if not is_ordinary(result):
         raise NeedsRealRun(f"`{op.name}` makes a sparse, quantized or other special tensor")
-    return layout_of(result, device)
+    return meta_of(result, device)

@@ -17,7 +17,7 @@ from summarize.engine.operators.shapes.rules import (
     rule,
     strides_following,
 )
-from summarize.engine.tensors.meta import CPU, Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import CPU, Shape, TensorMeta, contiguous_strides
 
 
 def _is_plain(options: dict[str, Any]) -> bool:
@@ -27,7 +27,7 @@ def _is_plain(options: dict[str, Any]) -> bool:
 
 
 @rule("empty zeros ones")
-def new(size: Shape, **options: Any) -> Layout | None:
+def new(size: Shape, **options: Any) -> TensorMeta | None:
     if not _is_plain(options) or options.get("memory_format") not in (
         None,
         torch.contiguous_format,
@@ -35,7 +35,7 @@ def new(size: Shape, **options: Any) -> Layout | None:
         return None
     require(min(size, default=0) >= 0, "cannot make a tensor of size {}", list(size))
     dtype = options.get("dtype") or torch.get_default_dtype()
-    return Layout(size, contiguous_strides(size), dtype, options.get("device") or CPU)
+    return TensorMeta(size, contiguous_strides(size), dtype, options.get("device") or CPU)
 
 
 def _with_defaults(options: dict[str, Any], dtype: torch.dtype, device: torch.device) -> Any:
@@ -46,7 +46,7 @@ def _with_defaults(options: dict[str, Any], dtype: torch.dtype, device: torch.de
     }
 
 
-def _drawn_at_random(result: Layout | None) -> Layout | None:
+def _drawn_at_random(result: TensorMeta | None) -> TensorMeta | None:
     if result is not None:
         inexact = result.dtype.is_floating_point or result.dtype.is_complex
         require(inexact, "cannot draw these random numbers as {}", result.dtype)
@@ -54,23 +54,23 @@ def _drawn_at_random(result: Layout | None) -> Layout | None:
 
 
 @rule("rand randn")
-def new_random(size: Shape, **options: Any) -> Layout | None:
+def new_random(size: Shape, **options: Any) -> TensorMeta | None:
     return _drawn_at_random(new(size, **options))
 
 
 @rule("eye")
-def identity(rows: int, columns: int | None = None, **options: Any) -> Layout | None:
+def identity(rows: int, columns: int | None = None, **options: Any) -> TensorMeta | None:
     return new((rows, rows if columns is None else columns), **options)
 
 
 @rule("linspace")
-def evenly_spaced(start: Any, stop: Any, steps: int, **options: Any) -> Layout | None:
+def evenly_spaced(start: Any, stop: Any, steps: int, **options: Any) -> TensorMeta | None:
     usual = {type(start), type(stop)} <= {int, float} and options.get("dtype") in (None, *FLOATS)
     return new((steps,), **options) if usual else None
 
 
 @rule("randint")
-def new_integers(*arguments: Any, generator: Any = None, **options: Any) -> Layout | None:
+def new_integers(*arguments: Any, generator: Any = None, **options: Any) -> TensorMeta | None:
     *bounds, size = arguments
     low, high = (0, *bounds)[-2:]
     require(low < high, "the range from {} to {} is empty", low, high)
@@ -78,30 +78,30 @@ def new_integers(*arguments: Any, generator: Any = None, **options: Any) -> Layo
     return new(size, **_with_defaults(options, torch.int64, CPU)) if usual else None
 
 
-def _filled(result: Layout | None, *value: Any) -> Layout | None:
+def _filled(result: TensorMeta | None, *value: Any) -> TensorMeta | None:
     if result is not None and value:
         require_room_for(value[0], result)
     return result
 
 
 @rule("full")
-def full(size: Shape, value: Any, **options: Any) -> Layout | None:
+def full(size: Shape, value: Any, **options: Any) -> TensorMeta | None:
     dtype = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype()}.get(type(value))
     return _filled(new(size, **_with_defaults(options, dtype, CPU)), value) if dtype else None
 
 
 @rule("scalar_tensor")
-def scalar(value: Any, **options: Any) -> Layout | None:
+def scalar(value: Any, **options: Any) -> TensorMeta | None:
     return new((), **options)
 
 
 @rule("new_empty new_zeros new_ones new_full")
-def new_beside(x: Layout, size: Shape, *value: Any, **options: Any) -> Layout | None:
+def new_beside(x: TensorMeta, size: Shape, *value: Any, **options: Any) -> TensorMeta | None:
     return _filled(new(size, **_with_defaults(options, x.dtype, x.device)), *value)
 
 
 @rule("arange")
-def arange(*bounds: Any, **options: Any) -> Layout | None:
+def arange(*bounds: Any, **options: Any) -> TensorMeta | None:
     start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     kinds = set(map(type, bounds))
     dtype = options.get("dtype") or (torch.int64 if kinds == {int} else torch.get_default_dtype())
@@ -117,7 +117,7 @@ def arange(*bounds: Any, **options: Any) -> Layout | None:
 
 
 @rule("clone _to_copy empty_like zeros_like ones_like full_like")
-def like(x: Layout, *value: Any, **options: Any) -> Layout | None:
+def like(x: TensorMeta, *value: Any, **options: Any) -> TensorMeta | None:
     if not _is_plain(options):
         return None
     memory_format = options.get("memory_format") or torch.preserve_format
@@ -130,22 +130,22 @@ def like(x: Layout, *value: Any, **options: Any) -> Layout | None:
         require(x.ndim == rank, "{} needs {} dimensions", memory_format, rank)
         strides = image_like(x, x.shape, channels_last=True).stride
     dtype, device = options.get("dtype") or x.dtype, options.get("device") or x.device
-    return _filled(Layout(x.shape, strides, dtype, device), *value)
+    return _filled(TensorMeta(x.shape, strides, dtype, device), *value)
 
 
 @rule("rand_like randn_like")
-def random_like(x: Layout, **options: Any) -> Layout | None:
+def random_like(x: TensorMeta, **options: Any) -> TensorMeta | None:
     return _drawn_at_random(like(x, **options))
 
 
 @rule("fill_ zero_")
-def overwrite(x: Layout, *value: Any) -> Layout | None:
-    return None if value and type(value[0]) is Layout and value[0].shape else _filled(x, *value)
+def overwrite(x: TensorMeta, *value: Any) -> TensorMeta | None:
+    return None if value and type(value[0]) is TensorMeta and value[0].shape else _filled(x, *value)
 
 
 @rule("bernoulli_")
-def toss(x: Layout, chance: Any = 0.5, *, generator: Any = None) -> Layout | None:
-    if x.dtype not in FLOATS or type(chance) is Layout:
+def toss(x: TensorMeta, chance: Any = 0.5, *, generator: Any = None) -> TensorMeta | None:
+    if x.dtype not in FLOATS or type(chance) is TensorMeta:
         return None
     require(0 <= chance <= 1, "{} is no probability", chance)
     require_writable(x)
@@ -153,7 +153,7 @@ def toss(x: Layout, chance: Any = 0.5, *, generator: Any = None) -> Layout | Non
 
 
 @rule("uniform_")
-def draw_uniform(x: Layout, low: float = 0, high: float = 1, *, generator: Any = None) -> Any:
+def draw_uniform(x: TensorMeta, low: float = 0, high: float = 1, *, generator: Any = None) -> Any:
     require(low <= high, "the range from {} to {} is empty", low, high)
     require_writable(x)
     if x.dtype in FLOATS:
@@ -162,7 +162,7 @@ def draw_uniform(x: Layout, low: float = 0, high: float = 1, *, generator: Any =
 
 
 @rule("normal_")
-def draw_normal(x: Layout, mean: float = 0, std: float = 1, *, generator: Any = None) -> Any:
+def draw_normal(x: TensorMeta, mean: float = 0, std: float = 1, *, generator: Any = None) -> Any:
     require(std >= 0, "a standard deviation cannot be {}", std)
     require_writable(x)
     return _drawn_at_random(x)

@@ -22,13 +22,15 @@ from summarize.engine.operators.shapes.rules import (
     window_count,
 )
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import Layout, Shape, strides_in_order
+from summarize.engine.tensors.meta import Shape, TensorMeta, strides_in_order
 
 _HALVES = (torch.bfloat16, torch.float16)
 
 
 @rule("mm")
-def matrix_product(left: Layout, right: Layout, *dtype: Any, rank: int = 2) -> Layout | None:
+def matrix_product(
+    left: TensorMeta, right: TensorMeta, *dtype: Any, rank: int = 2
+) -> TensorMeta | None:
     if dtype:
         return None
     require(left.ndim == right.ndim == rank, "both operands must have {} dimensions", rank)
@@ -40,7 +42,7 @@ def matrix_product(left: Layout, right: Layout, *dtype: Any, rank: int = 2) -> L
 
 
 @rule("mv")
-def product_with_vector(matrix: Layout, vector: Layout) -> Layout | None:
+def product_with_vector(matrix: TensorMeta, vector: TensorMeta) -> TensorMeta | None:
     fits = matrix.ndim == 2 and matrix.shape[1:] == vector.shape
     require(fits, "shapes {} and {} cannot be multiplied", matrix.shape, vector.shape)
     require_same_dtype(matrix, vector)
@@ -48,7 +50,7 @@ def product_with_vector(matrix: Layout, vector: Layout) -> Layout | None:
 
 
 @rule("dot")
-def inner_product(left: Layout, right: Layout) -> Layout | None:
+def inner_product(left: TensorMeta, right: TensorMeta) -> TensorMeta | None:
     fits = left.ndim == 1 and left.shape == right.shape
     require(fits, "shapes {} and {} cannot be multiplied", left.shape, right.shape)
     require_same_dtype(left, right)
@@ -56,11 +58,11 @@ def inner_product(left: Layout, right: Layout) -> Layout | None:
 
 
 @rule("bmm")
-def batched_product(left: Layout, right: Layout, *dtype: Any) -> Layout | None:
+def batched_product(left: TensorMeta, right: TensorMeta, *dtype: Any) -> TensorMeta | None:
     return matrix_product(left, right, *dtype, rank=3)
 
 
-def _plus(bias: Layout, product: Layout | None) -> Layout | None:
+def _plus(bias: TensorMeta, product: TensorMeta | None) -> TensorMeta | None:
     if product is not None:
         require_same_dtype(product, bias)
         require(broadcast([product.shape, bias.shape]) == product.shape, "the bias does not fit")
@@ -68,12 +70,12 @@ def _plus(bias: Layout, product: Layout | None) -> Layout | None:
 
 
 @rule("addmm")
-def product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | None:
+def product_and_bias(bias: TensorMeta, *operands: Any, **scales: Any) -> TensorMeta | None:
     return _plus(bias, matrix_product(*operands))
 
 
 @rule("linear")
-def linear(x: Layout, weight: Layout, bias: Layout | None = None) -> Layout | None:
+def linear(x: TensorMeta, weight: TensorMeta, bias: TensorMeta | None = None) -> TensorMeta | None:
     require(
         x.shape[-1] == weight.shape[1], "expected {} features, got {}", weight.shape[1], x.shape[-1]
     )
@@ -84,14 +86,18 @@ def linear(x: Layout, weight: Layout, bias: Layout | None = None) -> Layout | No
 
 
 @rule("baddbmm")
-def batched_product_and_bias(bias: Layout, *operands: Any, **scales: Any) -> Layout | None:
+def batched_product_and_bias(bias: TensorMeta, *operands: Any, **scales: Any) -> TensorMeta | None:
     return _plus(bias, batched_product(*operands))
 
 
 @rule("_grouped_mm")
 def grouped_product(
-    left: Layout, right: Layout, offs: Layout | None = None, bias: Any = None, out_dtype: Any = None
-) -> Layout | None:
+    left: TensorMeta,
+    right: TensorMeta,
+    offs: TensorMeta | None = None,
+    bias: Any = None,
+    out_dtype: Any = None,
+) -> TensorMeta | None:
     if (left.ndim, right.ndim) not in ((2, 3), (2, 2), (3, 2), (3, 3)) or bias is not None:
         return None
     require_same_dtype(left, right)
@@ -107,16 +113,16 @@ def grouped_product(
 
 @rule("convolution")
 def convolution(
-    x: Layout,
-    weight: Layout,
-    bias: Layout | None,
+    x: TensorMeta,
+    weight: TensorMeta,
+    bias: TensorMeta | None,
     stride: Shape,
     padding: Shape,
     dilation: Shape,
     transposed: bool,
     output_padding: Shape,
     groups: int,
-) -> Layout | None:
+) -> TensorMeta | None:
     require(
         x.ndim == weight.ndim > 2, "an input of {} does not suit weights {}", x.shape, weight.shape
     )
@@ -158,14 +164,14 @@ def convolution(
     return image_like(output, output.shape, channels_last=True)
 
 
-def _with_height(x: Layout) -> Layout:
+def _with_height(x: TensorMeta) -> TensorMeta:
     (batch, channels, length), (outer, middle, inner) = x.shape, x.stride
     return x._replace(
         shape=(batch, channels, 1, length), stride=(outer, middle, length * inner, inner)
     )
 
 
-def _statistics_dtype(x: Layout, *given: Layout | None) -> torch.dtype:
+def _statistics_dtype(x: TensorMeta, *given: TensorMeta | None) -> torch.dtype:
     """Norms take parameters of the input's dtype, or float32 ones for 16-bit inputs."""
     require(x.dtype in FLOATS, "cannot normalize {}", x.dtype)
     present = [item for item in given if item is not None]
@@ -177,7 +183,7 @@ def _statistics_dtype(x: Layout, *given: Layout | None) -> torch.dtype:
 
 
 @rule("native_batch_norm")
-def batch_norm(x: Layout, *rest: Any) -> Any:
+def batch_norm(x: TensorMeta, *rest: Any) -> Any:
     *per_channel, training, _momentum, _eps = rest
     if x.ndim < 2 or 0 in x.shape or not (training or all(per_channel[2:])):
         return None
@@ -190,7 +196,7 @@ def batch_norm(x: Layout, *rest: Any) -> Any:
 
 
 @rule("batch_norm")
-def batch_norm_in_eval(x: Layout, *rest: Any) -> Layout | None:
+def batch_norm_in_eval(x: TensorMeta, *rest: Any) -> TensorMeta | None:
     for given in filter(None, rest[:4]):
         channels = given.numel()
         require(channels == x.shape[1], "expected {} channels, got {}", channels, x.shape[1])
@@ -199,7 +205,7 @@ def batch_norm_in_eval(x: Layout, *rest: Any) -> Layout | None:
 
 
 @rule("native_layer_norm")
-def layer_norm(x: Layout, shape: Shape, weight: Any, bias: Any, eps: float) -> Any:
+def layer_norm(x: TensorMeta, shape: Shape, weight: Any, bias: Any, eps: float) -> Any:
     fits = shape and all(item is None or item.shape == shape for item in (weight, bias))
     require(
         fits and x.shape[-len(shape) :] == shape, "an input of {} must end in {}", x.shape, shape
@@ -210,7 +216,7 @@ def layer_norm(x: Layout, shape: Shape, weight: Any, bias: Any, eps: float) -> A
 
 
 @rule("native_group_norm")
-def group_norm(x: Layout, weight: Any, bias: Any, *sizes: Any) -> Any:
+def group_norm(x: TensorMeta, weight: Any, bias: Any, *sizes: Any) -> Any:
     batch, channels, _positions, groups, _eps = sizes
     fits = all(item is None or item.shape == (channels,) for item in (weight, bias))
     require(fits and channels % groups == 0, "{} channels do not suit the norm", channels)
@@ -219,7 +225,7 @@ def group_norm(x: Layout, weight: Any, bias: Any, *sizes: Any) -> Any:
 
 
 @rule("_weight_norm_interface")
-def weight_norm(direction: Layout, length: Layout, dim: int = 0) -> Any:
+def weight_norm(direction: TensorMeta, length: TensorMeta, dim: int = 0) -> Any:
     if direction.dtype not in FLOATS[:2] or dim != 0 or length.shape[:1] != direction.shape[:1]:
         return None
     require_same_dtype(direction, length)
@@ -227,13 +233,15 @@ def weight_norm(direction: Layout, length: Layout, dim: int = 0) -> Any:
 
 
 @rule("log_sigmoid_forward")
-def log_sigmoid(x: Layout) -> Any:
+def log_sigmoid(x: TensorMeta) -> Any:
     require(x.dtype in FLOATS, "a sigmoid needs floats, not {}", x.dtype)
     return x.fresh(x.shape), x.fresh(x.shape)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
-def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **options: Any) -> Any:
+def attention(
+    query: TensorMeta, key: TensorMeta, value: TensorMeta, *settings: Any, **options: Any
+) -> Any:
     require_same_dtype(query, key, value)
     require(query.dtype in FLOATS, "attention needs floats, not {}", query.dtype)
     require(query.shape[-1] == key.shape[-1] == value.shape[-1], "head sizes differ")
@@ -243,21 +251,21 @@ def attention(query: Layout, key: Layout, value: Layout, *settings: Any, **optio
         require(broadcast([scores, mask.shape]) == scores, "the mask does not fit {}", scores)
     totals = query.shape[:3]
     dtype = torch.float32 if query.dtype in _HALVES else query.dtype
-    return like(query), Layout(totals, strides_in_order(totals, (1, 2, 0)), dtype, query.device)
+    return like(query), TensorMeta(totals, strides_in_order(totals, (1, 2, 0)), dtype, query.device)
 
 
 @rule("flex_attention")
-def flex_attention(query: Layout, key: Layout, value: Layout, *settings: Any) -> Any:
+def flex_attention(query: TensorMeta, key: TensorMeta, value: TensorMeta, *settings: Any) -> Any:
     totals = query.fresh(query.shape[:3], torch.float32)
     output = query.fresh((*query.shape[:3], value.shape[-1]))
     return output, *[totals] * torch_private.flex_attention_statistics()
 
 
 @rule("lstm gru rnn_tanh rnn_relu")
-def recurrent(x: Layout, *rest: Any) -> Any:
-    packed = type(rest[0]) is Layout and not rest[0].dtype.is_floating_point
+def recurrent(x: TensorMeta, *rest: Any) -> Any:
+    packed = type(rest[0]) is TensorMeta and not rest[0].dtype.is_floating_point
     state, weights, _has_bias, _layers, _dropout, _training, two_way, *batch_first = rest[packed:]
-    states = flatten(state, Layout)
+    states = flatten(state, TensorMeta)
     require_same_dtype(x, *states, *weights)
     require(x.shape[-1] == weights[0].shape[1], "expected {} input features", weights[0].shape[1])
     require(x.numel(), "the sequence is empty")
@@ -269,7 +277,7 @@ def recurrent(x: Layout, *rest: Any) -> Any:
 
 
 @rule("mkldnn_rnn_layer")
-def lstm_layer(x: Layout, *rest: Any) -> Any:
+def lstm_layer(x: TensorMeta, *rest: Any) -> Any:
     hidden, cell = rest[4:6]
     require_same_dtype(x, *rest[:2])
     length, batch, features = x.shape

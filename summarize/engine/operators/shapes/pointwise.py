@@ -16,7 +16,7 @@ from summarize.engine.operators.shapes.rules import (
     strides_following,
 )
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import CPU, Layout
+from summarize.engine.tensors.meta import CPU, TensorMeta
 
 # Element-wise, though some releases of torch do not tag them so.
 _UNTAGGED = {"celu", "elu", "floor_divide", "gelu", "hardsigmoid", "hardswish", "hardtanh"}
@@ -32,12 +32,12 @@ def is_pointwise(op: Op) -> bool:
     )
 
 
-def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> Layout | None:
-    operands = [value for value in args if type(value) is Layout]
-    if not operands or (kwargs and not {Layout, tuple}.isdisjoint(map(type, kwargs.values()))):
+def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> TensorMeta | None:
+    operands = [value for value in args if type(value) is TensorMeta]
+    if not operands or (kwargs and not {TensorMeta, tuple}.isdisjoint(map(type, kwargs.values()))):
         return None
     shape = broadcast([x.shape for x in operands])
-    samples = tuple([(x.dtype, bool(x.shape)) if type(x) is Layout else x for x in args])
+    samples = tuple([(x.dtype, bool(x.shape)) if type(x) is TensorMeta else x for x in args])
     dtype = _result_dtype(op, torch.get_default_dtype(), tuple(kwargs.items()), *samples)
     if op.writes:
         target = operands[0]
@@ -47,7 +47,7 @@ def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> Layout | None:
     device = next((x.device for x in operands if x.shape or x.device != CPU), CPU)
     if op.name == "rsub":  # it is `sub` with the operands exchanged
         operands.reverse()
-    return Layout(shape, strides_following(shape, operands), dtype, device)
+    return TensorMeta(shape, strides_following(shape, operands), dtype, device)
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -15,12 +15,12 @@ from summarize.engine.operators.shapes.rules import (
     rule,
     window_count,
 )
-from summarize.engine.tensors.meta import Layout, Shape
+from summarize.engine.tensors.meta import Shape, TensorMeta
 
 
 def _pooled(
-    x: Layout, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
-) -> Layout | None:
+    x: TensorMeta, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> TensorMeta | None:
     if x.dtype not in FLOATS or not x.numel():
         return None
     require(x.ndim in (3, 4), "expected 3 or 4 dimensions, got {}", x.ndim)
@@ -35,7 +35,7 @@ def _pooled(
 
 @rule("max_pool2d_with_indices")
 def max_pool(
-    x: Layout,
+    x: TensorMeta,
     kernel: Shape,
     stride: Shape = (),
     padding: Shape = (0,),
@@ -48,31 +48,31 @@ def max_pool(
 
 @rule("avg_pool2d")
 def average_pool(
-    x: Layout,
+    x: TensorMeta,
     kernel: Shape,
     stride: Shape = (),
     padding: Shape = (0,),
     ceil_mode: bool = False,
     count_padding: bool = True,
     divisor: int | None = None,
-) -> Layout | None:
+) -> TensorMeta | None:
     require(divisor != 0, "the divisor must not be zero")
     return _pooled(x, kernel, stride, padding, (1,), ceil_mode)
 
 
 @rule("_adaptive_avg_pool2d")
-def adaptive_pool(x: Layout, size: Shape) -> Layout | None:
+def adaptive_pool(x: TensorMeta, size: Shape) -> TensorMeta | None:
     usual = x.dtype in FLOATS and x.ndim in (3, 4) and x.numel() and len(size) == 2
     return image_like(x, (*x.shape[:-2], *size)) if usual and min(size) > 0 else None
 
 
 @rule("upsample_nearest2d upsample_bilinear2d upsample_bicubic2d")
-def upsample(x: Layout, size: Shape, *settings: Any) -> Layout | None:
+def upsample(x: TensorMeta, size: Shape, *settings: Any) -> TensorMeta | None:
     return adaptive_pool(x, size) if x.ndim == 4 else None
 
 
 @rule("grid_sampler_2d")
-def sample_grid(x: Layout, grid: Layout, *settings: Any) -> Layout | None:
+def sample_grid(x: TensorMeta, grid: TensorMeta, *settings: Any) -> TensorMeta | None:
     if x.dtype not in FLOATS[:2] or 0 in x.shape:
         return None
     fits = x.ndim == grid.ndim == 4 and (grid.shape[0], grid.shape[3]) == (x.shape[0], 2)
@@ -82,7 +82,7 @@ def sample_grid(x: Layout, grid: Layout, *settings: Any) -> Layout | None:
 
 
 @rule("im2col")
-def unfold(x: Layout, kernel: Shape, dilation: Shape, padding: Shape, stride: Shape) -> Any:
+def unfold(x: TensorMeta, kernel: Shape, dilation: Shape, padding: Shape, stride: Shape) -> Any:
     settings = kernel, stride, padding, dilation
     if x.dtype not in FLOATS or x.ndim != 4 or 0 in x.shape or set(map(len, settings)) != {2}:
         return None
@@ -95,7 +95,7 @@ def unfold(x: Layout, kernel: Shape, dilation: Shape, padding: Shape, stride: Sh
 
 
 @rule("reflection_pad2d")
-def mirror(x: Layout, widths: Shape) -> Layout | None:
+def mirror(x: TensorMeta, widths: Shape) -> TensorMeta | None:
     if x.dtype not in FLOATS or x.ndim != 4 or 0 in x.shape or len(widths) != 4 or min(widths) < 0:
         return None
     (left, right, top, bottom), (height, width) = widths, x.shape[2:]

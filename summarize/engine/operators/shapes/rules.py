@@ -12,7 +12,13 @@ from typing import Any, TypeVar
 import torch
 
 from summarize.engine.tensors import torch_private
-from summarize.engine.tensors.meta import CPU, Layout, Shape, contiguous_strides, strides_in_order
+from summarize.engine.tensors.meta import (
+    CPU,
+    Shape,
+    TensorMeta,
+    contiguous_strides,
+    strides_in_order,
+)
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
@@ -44,13 +50,13 @@ def require(condition: object, complaint: str, *details: object) -> None:
         raise Refused(complaint.format(*details))
 
 
-def require_same_dtype(first: Layout, *others: Layout | None) -> None:
+def require_same_dtype(first: TensorMeta, *others: TensorMeta | None) -> None:
     for other in others:
         if other is not None and other.dtype is not first.dtype:
             raise Refused(f"expected operands of one dtype, got {first.dtype} and {other.dtype}")
 
 
-def require_room_for(value: Any, x: Layout) -> None:
+def require_room_for(value: Any, x: TensorMeta) -> None:
     """For a number that is to fill `x`. Torch is more lenient with a tensor of one element."""
     if type(value) in (int, float, complex) and value not in (0, 1):
         with torch_private.plain_torch():
@@ -60,7 +66,7 @@ def require_room_for(value: Any, x: Layout) -> None:
                 raise Refused(str(error)) from None
 
 
-def require_writable(x: Layout) -> None:
+def require_writable(x: TensorMeta) -> None:
     require(not x.is_expanded, "cannot write to an expanded tensor")
 
 
@@ -97,7 +103,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
     return result
 
 
-def is_dense(x: Layout) -> bool:
+def is_dense(x: TensorMeta) -> bool:
     """Whether the elements fill a block of memory, in any order of axes."""
     expected = 1
     for step, size in sorted(zip(x.stride, x.shape)):
@@ -112,7 +118,7 @@ def _channels_last_order(ndim: int) -> list[int]:
     return [1, *range(ndim - 1, 1, -1), 0]
 
 
-def is_channels_last(x: Layout) -> bool:
+def is_channels_last(x: TensorMeta) -> bool:
     """Whether kernels take the tensor for channels-last. Doubtful cases count as contiguous."""
     shape, stride = x.shape, x.stride
     if len(shape) not in (4, 5) or not 0 < stride[1] <= stride[-1]:
@@ -125,21 +131,23 @@ def is_channels_last(x: Layout) -> bool:
     return True
 
 
-def is_packed_as(x: Layout, other: Layout) -> bool:
+def is_packed_as(x: TensorMeta, other: TensorMeta) -> bool:
     return x.stride == other.stride or all(
         a == b or size == 1 for a, b, size in zip(x.stride, other.stride, x.shape)
     )
 
 
-def image_like(x: Layout, shape: Sequence[int], channels_last: bool | None = None) -> Layout:
+def image_like(
+    x: TensorMeta, shape: Sequence[int], channels_last: bool | None = None
+) -> TensorMeta:
     """A new tensor that keeps the memory format of `x`."""
     if is_channels_last(x) if channels_last is None else channels_last:
         strides = strides_in_order(shape, _channels_last_order(len(shape)))
-        return Layout(tuple(shape), strides, x.dtype, x.device)
+        return TensorMeta(tuple(shape), strides, x.dtype, x.device)
     return x.fresh(shape)
 
 
-def strides_following(shape: Shape, operands: Sequence[Layout]) -> Shape:
+def strides_following(shape: Shape, operands: Sequence[TensorMeta]) -> Shape:
     """Dense strides whose axes are ordered as in the operands, the first having most say."""
     ndim, plain = len(shape), contiguous_strides(shape)
     if all(x.stride == plain or not x.shape for x in operands):

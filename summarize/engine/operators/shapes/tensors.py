@@ -20,14 +20,14 @@ from summarize.engine.operators.shapes.rules import (
     rule,
 )
 from summarize.engine.operators.shapes.views import unsqueeze
-from summarize.engine.tensors.meta import Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import Shape, TensorMeta, contiguous_strides
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
 
 
 @rule("copy_")
-def copy_into(x: Layout, source: Any, non_blocking: bool = False) -> Layout | None:
-    if type(source) is not Layout or 0 in x.stride:
+def copy_into(x: TensorMeta, source: Any, non_blocking: bool = False) -> TensorMeta | None:
+    if type(source) is not TensorMeta or 0 in x.stride:
         return None
     require(
         broadcast([x.shape, source.shape]) == x.shape, "{} does not fit {}", source.shape, x.shape
@@ -36,24 +36,24 @@ def copy_into(x: Layout, source: Any, non_blocking: bool = False) -> Layout | No
 
 
 @rule("masked_fill")
-def masked_fill(x: Layout, mask: Layout, value: Any) -> Layout | None:
-    if x.dtype not in FLOATS or (type(value) is Layout and value.shape):
+def masked_fill(x: TensorMeta, mask: TensorMeta, value: Any) -> TensorMeta | None:
+    if x.dtype not in FLOATS or (type(value) is TensorMeta and value.shape):
         return None
     require(mask.dtype is torch.bool, "the mask must be boolean, not {}", mask.dtype)
-    if type(value) is not Layout and math.isfinite(value):
+    if type(value) is not TensorMeta and math.isfinite(value):
         require(abs(value) <= torch.finfo(x.dtype).max, "{} overflows {}", value, x.dtype)
     return x.fresh(broadcast([x.shape, mask.shape]))
 
 
 @rule("masked_fill_")
-def masked_fill_in_place(x: Layout, mask: Layout, value: Any) -> Layout | None:
+def masked_fill_in_place(x: TensorMeta, mask: TensorMeta, value: Any) -> TensorMeta | None:
     filled = None if 0 in x.stride else masked_fill(x, mask, value)
     require(not filled or filled.shape == x.shape, "the mask does not fit {}", x.shape)
     return filled and x
 
 
 @rule("repeat")
-def repeat(x: Layout, times: Shape) -> Layout | None:
+def repeat(x: TensorMeta, times: Shape) -> TensorMeta | None:
     require(len(times) >= x.ndim, "{} has too few repeats for {}", times, x.shape)
     sizes = (1,) * (len(times) - x.ndim) + x.shape
     usual = min(times, default=0) > 0
@@ -61,13 +61,13 @@ def repeat(x: Layout, times: Shape) -> Layout | None:
 
 
 @rule("flip")
-def flip(x: Layout, dims: Shape) -> Layout | None:
+def flip(x: TensorMeta, dims: Shape) -> TensorMeta | None:
     require(len({axis_of(dim, x.ndim) for dim in dims}) == len(dims), "a dimension is named twice")
     return like(x)
 
 
 @rule("cat")
-def cat(tensors: tuple[Layout, ...], dim: int = 0) -> Layout | None:
+def cat(tensors: tuple[TensorMeta, ...], dim: int = 0) -> TensorMeta | None:
     parts = [x for x in tensors if x.shape != (0,)]  # torch skips these, as empty caches rely on
     if not parts:
         return None
@@ -86,7 +86,7 @@ def cat(tensors: tuple[Layout, ...], dim: int = 0) -> Layout | None:
 
 
 @rule("stack")
-def stack(tensors: tuple[Layout, ...], dim: int = 0) -> Layout | None:
+def stack(tensors: tuple[TensorMeta, ...], dim: int = 0) -> TensorMeta | None:
     first = tensors[0]
     require(all(x.shape == first.shape for x in tensors), "stack needs tensors of one shape")
     axis = axis_of(dim, first.ndim + 1)
@@ -97,7 +97,7 @@ def stack(tensors: tuple[Layout, ...], dim: int = 0) -> Layout | None:
 
 
 @rule("constant_pad_nd")
-def pad(x: Layout, widths: Shape, value: Any = 0) -> Layout | None:
+def pad(x: TensorMeta, widths: Shape, value: Any = 0) -> TensorMeta | None:
     if max(widths, default=0) == 0 == min(widths, default=0) and len(widths) <= 2 * x.ndim:
         return like(x) if len(widths) % 2 == 0 else None
     if min(widths) < 0 or 0 in x.shape:
@@ -112,20 +112,20 @@ def pad(x: Layout, widths: Shape, value: Any = 0) -> Layout | None:
 
 
 @rule("roll")
-def roll(x: Layout, shifts: Shape, dims: Shape = ()) -> Layout | None:
+def roll(x: TensorMeta, shifts: Shape, dims: Shape = ()) -> TensorMeta | None:
     usual = len(shifts) == len(dims) > 0 and all(-x.ndim <= dim < x.ndim for dim in dims)
     return x.fresh(x.shape) if usual and x.stride == contiguous_strides(x.shape) else None
 
 
 @rule("embedding")
-def embedding(table: Layout, indices: Layout, *settings: Any) -> Layout:
+def embedding(table: TensorMeta, indices: TensorMeta, *settings: Any) -> TensorMeta:
     require(indices.dtype in _INDEX_DTYPES, "indices must be long or int, not {}", indices.dtype)
     require(table.ndim == 2, "an embedding table must have 2 dimensions")
     return table.fresh((*indices.shape, table.shape[1]))
 
 
 @rule("index")
-def index(x: Layout, indices: tuple[Layout | None, ...]) -> Layout | None:
+def index(x: TensorMeta, indices: tuple[TensorMeta | None, ...]) -> TensorMeta | None:
     given = [item for item in indices if item is not None]
     if any(item.dtype in (torch.bool, torch.uint8) for item in given):
         raise NeedsValues
@@ -138,15 +138,15 @@ def index(x: Layout, indices: tuple[Layout | None, ...]) -> Layout | None:
 
 
 @rule("nonzero_static")
-def first_nonzeros(x: Layout, *, size: int, fill_value: int = -1) -> Layout:
+def first_nonzeros(x: TensorMeta, *, size: int, fill_value: int = -1) -> TensorMeta:
     require(size >= 0, "cannot find {} elements", size)
     return x.fresh((size, x.ndim), torch.int64)
 
 
 @rule("sum mean")
 def reduce(
-    x: Layout, dims: Shape | None = None, keepdim: bool = False, *, dtype: Any = None
-) -> Layout | None:
+    x: TensorMeta, dims: Shape | None = None, keepdim: bool = False, *, dtype: Any = None
+) -> TensorMeta | None:
     if (dtype or x.dtype) not in FLOATS:
         return None
     axes = [axis_of(dim, x.ndim) for dim in dims] if dims else range(x.ndim)
@@ -158,26 +158,26 @@ def reduce(
 
 @rule("var std")
 def spread(
-    x: Layout, dims: Shape | None = None, *, correction: Any = None, keepdim: bool = False
-) -> Layout | None:
+    x: TensorMeta, dims: Shape | None = None, *, correction: Any = None, keepdim: bool = False
+) -> TensorMeta | None:
     inexact = x.dtype.is_floating_point or x.dtype.is_complex
     require(inexact, "a variance needs floats, not {}", x.dtype)
     return reduce(x, dims, keepdim)
 
 
 @rule("var_mean std_mean")
-def spread_and_mean(x: Layout, *dims: Any, **options: Any) -> Any:
+def spread_and_mean(x: TensorMeta, *dims: Any, **options: Any) -> Any:
     result = spread(x, *dims, **options)
     return result and (result, result)
 
 
 @rule("logsumexp")
-def log_sum_exp(x: Layout, dims: Shape, keepdim: bool = False) -> Layout | None:
+def log_sum_exp(x: TensorMeta, dims: Shape, keepdim: bool = False) -> TensorMeta | None:
     return reduce(x, dims, keepdim) if dims and x.numel() else None
 
 
 @rule("_softmax _log_softmax _safe_softmax")
-def softmax(x: Layout, dim: int, widen: Any = None) -> Layout | None:
+def softmax(x: TensorMeta, dim: int, widen: Any = None) -> TensorMeta | None:
     if widen or not x.numel():
         return None
     require(x.dtype in FLOATS, "softmax needs floats, not {}", x.dtype)

@@ -7,20 +7,22 @@ from math import prod
 from typing import Any
 
 from summarize.engine.operators.shapes.rules import axis_of, require, rule
-from summarize.engine.tensors.meta import Layout, Shape, contiguous_strides
+from summarize.engine.tensors.meta import Shape, TensorMeta, contiguous_strides
 
 
-def _seen_as(x: Layout, shape: Sequence[int], stride: Sequence[int], skip: int = 0) -> Layout:
-    return Layout(tuple(shape), tuple(stride), x.dtype, x.device, x.offset + skip)
+def _seen_as(
+    x: TensorMeta, shape: Sequence[int], stride: Sequence[int], skip: int = 0
+) -> TensorMeta:
+    return TensorMeta(tuple(shape), tuple(stride), x.dtype, x.device, x.offset + skip)
 
 
 @rule("alias detach lift_fresh")
-def alias(x: Layout) -> Layout:
+def alias(x: TensorMeta) -> TensorMeta:
     return x
 
 
 @rule("view _unsafe_view")
-def view(x: Layout, size: Any) -> Layout | None:
+def view(x: TensorMeta, size: Any) -> TensorMeta | None:
     count = x.numel()
     if type(size) is not tuple or not count or x.stride != contiguous_strides(x.shape):
         return None
@@ -33,7 +35,7 @@ def view(x: Layout, size: Any) -> Layout | None:
 
 
 @rule("permute")
-def permute(x: Layout, dims: Shape) -> Layout:
+def permute(x: TensorMeta, dims: Shape) -> TensorMeta:
     rank = x.ndim
     axes = [axis_of(dim, rank) for dim in dims]
     require(len(axes) == len(set(axes)) == rank, "{} is no order of {} dimensions", dims, rank)
@@ -41,7 +43,7 @@ def permute(x: Layout, dims: Shape) -> Layout:
 
 
 @rule("transpose")
-def transpose(x: Layout, first: int, second: int) -> Layout:
+def transpose(x: TensorMeta, first: int, second: int) -> TensorMeta:
     a, b = axis_of(first, x.ndim), axis_of(second, x.ndim)
     if a == b:
         return x
@@ -51,13 +53,13 @@ def transpose(x: Layout, first: int, second: int) -> Layout:
 
 
 @rule("t")
-def transpose_matrix(x: Layout) -> Layout:
+def transpose_matrix(x: TensorMeta) -> TensorMeta:
     require(x.ndim <= 2, "t() takes at most 2 dimensions, not {}", x.ndim)
     return _seen_as(x, x.shape[::-1], x.stride[::-1])
 
 
 @rule("unsqueeze")
-def unsqueeze(x: Layout, dim: int) -> Layout:
+def unsqueeze(x: TensorMeta, dim: int) -> TensorMeta:
     axis, shape, stride = axis_of(dim, x.ndim + 1), list(x.shape), list(x.stride)
     stride.insert(axis, shape[axis] * stride[axis] if axis < x.ndim else 1)
     shape.insert(axis, 1)
@@ -65,7 +67,7 @@ def unsqueeze(x: Layout, dim: int) -> Layout:
 
 
 @rule("select")
-def select(x: Layout, dim: int, index: int) -> Layout:
+def select(x: TensorMeta, dim: int, index: int) -> TensorMeta:
     require(x.shape, "cannot index a tensor without dimensions")
     axis, shape, stride = axis_of(dim, x.ndim), list(x.shape), list(x.stride)
     size, step = shape.pop(axis), stride.pop(axis)
@@ -75,8 +77,8 @@ def select(x: Layout, dim: int, index: int) -> Layout:
 
 @rule("slice")
 def cut(
-    x: Layout, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
-) -> Layout:
+    x: TensorMeta, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> TensorMeta:
     require(x.shape and step > 0, "a slice needs a dimension and a positive step")
     axis, shape, stride = axis_of(dim, x.ndim), list(x.shape), list(x.stride)
     kept = range(shape[axis])[start:end:step]
@@ -85,7 +87,7 @@ def cut(
 
 
 @rule("expand")
-def expand(x: Layout, size: Shape, *, implicit: bool = False) -> Layout | None:
+def expand(x: TensorMeta, size: Shape, *, implicit: bool = False) -> TensorMeta | None:
     if len(size) != x.ndim:
         return None
     shape = [own if wanted == -1 else wanted for own, wanted in zip(x.shape, size)]
