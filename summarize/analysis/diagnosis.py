@@ -4,60 +4,92 @@ from __future__ import annotations
 
 from summarize.analysis.fixes import likely_fix
 from summarize.analysis.upstream import source_name
-from summarize.records.failure import POSSIBLE_CAUSES, Failure
-from summarize.records.graph import Graph, Node
+from summarize.records.failure import Failure, Operand
+from summarize.records.graph import Graph, Module, Node
+from summarize.records.messages import Message, MessageKind, Term
 from summarize.records.units import printable, shape_text, shapes_text
+from summarize.records.unsupported import NeedsRealRun
 
 _LAST_ROWS = 3
-_MOST_OPERANDS, _LONGEST_PATH = 5, 200
+_MOST_OPERANDS, _LONGEST_PATH, _LONGEST_ERROR = 5, 200, 300
+# An error repeats these notes, as they may tell its cause.
+_POSSIBLE_CAUSES: set[MessageKind] = {
+    "batch_added",
+    "built_in_forward",
+    "made_up_values",
+    "sizes_chosen",
+}
+_MAY_BE_OUR_FAULT = Message(
+    "error",
+    "It ran on shape-only tensors, so the fault may be ours. Real weights and ",
+    Term("execute=True", "execute=True in Python"),
+    " would tell.",
+)
 
 
-def explain(failure: Failure, graph: Graph, *, has_data: bool) -> str:
+def explain(failure: Failure, graph: Graph, *, has_data: bool) -> Message:
+    """The text of a ForwardError. `graph` has what ran, and `has_data` says if a real run could."""
     module = next(module for module in graph.modules if module.path == failure.module)
-    path = module.path if len(module.path) <= _LONGEST_PATH else f"...{module.path[-60:]}"
-    place = f"`{path}` ({module.type})" if path else module.type
-    said = " ".join(str(failure.error).partition("Exception raised from")[0].split())
-    said = said if len(said) <= 300 else f"{said[:300]}..."
-    if failure.ours:
-        lines = [f"summarize cannot follow {place}: {said}."]
-        lines += [_way_round(failure, has_data)] * (failure.is_endless or not graph.executed)
+    said = _shortened(failure.error)
+    fix = None if failure.is_our_limit else likely_fix(failure, graph)
+    lines: list[str | Message] = []
+    if failure.is_our_limit:
+        lines.append(f"summarize cannot follow {_place(module)}: {said}.")
+        lines += _ways_round(failure, has_data)
     else:
-        says_more = failure.function.replace("_", "") not in module.type.lower()
-        step = f"{failure.function} in {place}" if says_more else place
-        fix = likely_fix(failure, graph)
-        lines = [f"{step} failed: {fix or said}"]
-        if not (failure.certain or graph.executed or fix):
-            lines.append(
-                "It ran on shape-only tensors, so the fault may be ours. "
-                "Real weights and execute=True would tell."
-            )
-    lines += [note for note in graph.notes if note.startswith(POSSIBLE_CAUSES)]
+        is_named_by_layer = failure.function.replace("_", "") in module.type.lower()
+        step = _place(module) if is_named_by_layer else f"{failure.function} in {_place(module)}"
+        lines.append(Message("error", f"{step} failed: ", fix or said))
+        if failure.kind == "raised" and not (graph.executed or fix):
+            lines.append(_MAY_BE_OUR_FAULT)
+    lines += [note for note in graph.notes if note.kind in _POSSIBLE_CAUSES]
     worked = [node for node in graph.nodes if not node.bookkeeping][-_LAST_ROWS:]
     lines += _section("Last steps", _rows(worked))
-    lines += _section("Failed at", [failure.location] if failure.location else [])
-    operands = [
-        f"{shape_text(operand.shape)} {operand.info.dtype}, "
-        + (
-            "a parameter"
-            if operand.is_weight
-            else f"from `{origin}`"
-            if (origin := source_name(operand.source, graph))
-            else "a buffer or constant"
-        )
-        for operand in failure.operands()[:_MOST_OPERANDS]
-    ]
-    lines += _section("Operands", operands)
-    if not failure.ours and fix:
+    lines += _section("Failed at", [str(failure.line)] if failure.line else [])
+    operands = failure.operands()[:_MOST_OPERANDS]
+    lines += _section("Operands", [_described(operand, graph) for operand in operands])
+    if fix:
         lines += _section(type(failure.error).__name__, [said])
-    return "\n".join(map(printable, lines))
+    return _joined(lines)
 
 
-def _way_round(failure: Failure, has_data: bool) -> str:
-    if failure.is_endless:
-        return "This looks like an endless loop or recursion."
+def _joined(lines: list[str | Message]) -> Message:
+    """The lines as one message. A control character in a name must not reach the terminal."""
+    messages = [Message("error", line) for line in lines]
+    in_python = "\n".join(printable(str(message)) for message in messages)
+    on_command = "\n".join(printable(message.on_command()) for message in messages)
+    return Message("error", Term(in_python, on_command))
+
+
+def _place(module: Module) -> str:
+    path = module.path if len(module.path) <= _LONGEST_PATH else f"...{module.path[-60:]}"
+    return f"`{path}` ({module.type})" if path else module.type
+
+
+def _shortened(error: Exception) -> str:
+    """The error's text on one line, without the C++ stack that torch may have appended."""
+    said = " ".join(str(error).partition("Exception raised from")[0].split())
+    return said if len(said) <= _LONGEST_ERROR else f"{said[:_LONGEST_ERROR]}..."
+
+
+def _ways_round(failure: Failure, has_data: bool) -> list[str]:
+    if failure.kind == "too_long":
+        return ["This looks like an endless loop or recursion."]
+    if not isinstance(failure.error, NeedsRealRun):
+        return []
     if has_data:
-        return "This needs real kernels: leave out execute=False."
-    return "This needs real kernels, and so real weights rather than ones on the meta device."
+        return ["This needs real kernels: leave out execute=False."]
+    return ["This needs real kernels, and so real weights rather than ones on the meta device."]
+
+
+def _described(operand: Operand, graph: Graph) -> str:
+    if operand.is_weight:
+        origin = "a parameter"
+    elif name := source_name(operand.source, graph):
+        origin = f"from `{name}`"
+    else:
+        origin = "a buffer or constant"
+    return f"{shape_text(operand.shape)} {operand.info.dtype}, {origin}"
 
 
 def _rows(nodes: list[Node]) -> list[str]:
@@ -67,4 +99,5 @@ def _rows(nodes: list[Node]) -> list[str]:
 
 
 def _section(label: str, lines: list[str]) -> list[str]:
+    """The lines indented, with the label before the first."""
     return [f"  {'' if at else label:<13} {line}" for at, line in enumerate(lines)]

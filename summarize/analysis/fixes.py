@@ -13,6 +13,7 @@ from summarize.analysis.upstream import rounding_before, source_name, stride_bef
 from summarize.records import symptoms
 from summarize.records.failure import Failure, Operand
 from summarize.records.graph import Graph
+from summarize.records.messages import Message
 from summarize.records.units import shape_text
 from summarize.records.unsupported import NO_ROOM, TOO_LARGE
 
@@ -20,13 +21,13 @@ _ELEMENTWISE = {"add", "sub", "mul", "div", "where", "maximum", "minimum", "mask
 _ELEMENTWISE |= {"mse_loss", "l1_loss", "and", "or", "eq", "lerp"}
 
 
-def likely_fix(failure: Failure, graph: Graph) -> str | None:
+def likely_fix(failure: Failure, graph: Graph) -> str | Message | None:
     if symptoms.overflows_a_size(failure.error):
         return f"{TOO_LARGE}."
     if symptoms.lacks_memory(failure.error):
         return NO_ROOM
     name = failure.function
-    checks: list[Callable[[Failure, Graph], str | None]] = [wrong_arguments, not_a_tensor]
+    checks: list[Callable[[Failure, Graph], str | Message | None]] = [wrong_arguments, not_a_tensor]
     if failure.operands():
         checks += [check for pattern, check in _CHECKS if re.fullmatch(pattern, name)]
     for check in checks:

@@ -1,39 +1,47 @@
-"""Likely fixes for slips in the model's Python: a call got something that is no tensor at all."""
+"""Likely fixes for mistakes in the model's Python: a call got something that is not a tensor."""
 
 from __future__ import annotations
 
 from summarize.records import symptoms
 from summarize.records.failure import Failure
 from summarize.records.graph import Graph, is_within
+from summarize.records.messages import Message, Term
 from summarize.records.units import shapes_text
 
 _RETURN_TUPLES = ("RNN", "LSTM", "GRU", "MultiheadAttention")
-_BATCHES = "A DataLoader's batch is [inputs, labels]: pass input_data=batch[0]."
+_BATCHES = Term(" A DataLoader's batch is [inputs, labels]: pass input_data=batch[0].", "")
+_PASS_IT_WHOLE = "to pass it whole, write input_data=[value]."
 
 
-def wrong_arguments(failure: Failure, graph: Graph) -> str | None:
-    if not isinstance(failure.error, TypeError) or failure.module or failure.location:
+def wrong_arguments(failure: Failure, graph: Graph) -> Message | None:
+    """Advice for inputs that do not fit the signature of the model's `forward`."""
+    if not isinstance(failure.error, TypeError) or failure.module or failure.line:
         return None
     if names := symptoms.missing_arguments(failure.error):
-        return (
-            f"`forward` also needs {', '.join(f'`{name}`' for name in names)}. "
+        advice = Term(
             "Give a shape for each tensor, as in input_size=[shape, shape], "
-            f"and the rest in input_kwargs={{'{names[0]}': ...}}."
+            f"and the rest in input_kwargs={{'{names[0]}': ...}}.",
+            f"Give each tensor a size, as in -i {names[0]}=1x128.",
         )
+        missing = ", ".join(f"`{name}`" for name in names)
+        return Message("error", f"`forward` also needs {missing}. ", advice)
     if symptoms.has_too_many_arguments(failure.error):
-        return (
-            "`forward` takes fewer inputs. A list or tuple is spread over its arguments; "
-            "to pass it whole, write input_data=[value]." + f" {_BATCHES}" * _is_a_batch(graph)
+        advice = Term(
+            f"A list or tuple is spread over its arguments; {_PASS_IT_WHOLE}",
+            "Give -i fewer times.",
         )
+        hint = _BATCHES if _is_a_batch(graph) else ""
+        return Message("error", "`forward` takes fewer inputs. ", advice, hint)
     if keyword := symptoms.unexpected_keyword(failure.error):
-        return (
-            f"`forward` has no argument `{keyword}`. A dict names its arguments; "
-            "to pass it whole, write input_data=[value]."
+        advice = Term(
+            f"A dict names its arguments; {_PASS_IT_WHOLE}", "Check the names that -i gives."
         )
+        return Message("error", f"`forward` has no argument `{keyword}`. ", advice)
     return None
 
 
-def not_a_tensor(failure: Failure, graph: Graph) -> str | None:
+def not_a_tensor(failure: Failure, graph: Graph) -> str | Message | None:
+    """Advice for a call that was given None, a tuple or a layer in place of a tensor."""
     kinds = symptoms.types_instead_of_a_tensor(failure.error)
     if "NoneType" in kinds:
         return _missing_return(failure, graph)
@@ -59,7 +67,7 @@ def _missing_return(failure: Failure, graph: Graph) -> str | None:
     return None
 
 
-def _passed_on_whole(graph: Graph) -> str | None:
+def _passed_on_whole(graph: Graph) -> str | Message | None:
     read = {source for node in graph.nodes for source in node.sources}
     unread = [node for node in graph.nodes if node.name not in read]
     for node in reversed(unread):
@@ -69,5 +77,5 @@ def _passed_on_whole(graph: Graph) -> str | None:
                 "for a tensor. Unpack it, as in `out, _ = ...`, which nn.Sequential cannot do."
             )
     if all(node.kind == "input" for node in graph.nodes) and _is_a_batch(graph):
-        return f"it got a list where it needs a tensor. {_BATCHES}"
+        return Message("error", "it got a list where it needs a tensor.", _BATCHES)
     return None

@@ -8,6 +8,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from summarize.api.result import Summary
+from summarize.records.messages import Message
 
 # Frames that only hand a call on.
 _GO_BETWEENS = (
@@ -27,8 +28,9 @@ class ForwardError(RuntimeError):
     that ran before.
     """
 
-    def __init__(self, message: str, module: str, partial: Summary) -> None:
-        super().__init__(message)
+    def __init__(self, message: str | Message, module: str, partial: Summary) -> None:
+        super().__init__(str(message))
+        self.message = message
         self.module = module
         self.partial = partial
 

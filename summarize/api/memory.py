@@ -26,6 +26,7 @@ from summarize.process.progress import working
 from summarize.records import symptoms
 from summarize.records.cards import card_of_size
 from summarize.records.memory import Footprint
+from summarize.records.messages import INPUT_SIZE, Term, error_with_terms, message_of
 from summarize.records.units import parse_bytes, shape_text
 from summarize.records.unsupported import UnsupportedError
 from summarize.render.reports.memory import MemoryReport
@@ -98,7 +99,7 @@ def training_memory(
         ", ".join(map(shape_text, inputs.shapes[:3])),
         *training.words,
     ]
-    notes = (*inputs.notes, *notes_on(footprint, training))
+    notes = (*map(str, inputs.notes), *notes_on(footprint, training))
     report = MemoryReport(**vars(footprint), setting=tuple(filter(None, setting)), notes=notes)
     if should_print(verbose, sys._getframe(1)):
         report.show()
@@ -177,9 +178,12 @@ def max_batch(
                 return None
             if size == 1 and symptoms.needs_two_examples(error):
                 return peak_at(2)  # so one never counts as the largest
-            raise ValueError(
-                f"the step fails when max_batch tries batch {size}; "
-                f"neither the model nor the loss may fix the batch size:\n{error}"
+            raise error_with_terms(
+                ValueError,
+                "the step fails when ",
+                Term("max_batch", "--fit"),
+                f" tries batch {size}; neither the model nor the loss may fix the batch size:\n",
+                message_of(error),
             ) from error
 
     with working("searching for the largest batch"):
@@ -200,7 +204,7 @@ class _CannotFollow(RuntimeError):
 def _follow(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     try:
         return simulate(model, inputs, training)
-    except UnsupportedError:
+    except UnsupportedError as unsupported:
         raise _CannotFollow(
             f"summarize cannot follow this step without running it: {unsupported}"
         ) from None
@@ -243,7 +247,8 @@ def _need(footprint: Footprint) -> int:
 
 def _required(inputs: Inputs | None) -> Inputs:
     if inputs is None:
-        raise ValueError("memory depends on the input; give input_size, such as (32, 3, 224, 224)")
+        size = Term("input_size, such as (32, 3, 224, 224)", "its size, as in -i 32x3x224x224")
+        raise error_with_terms(ValueError, "memory depends on the input; give ", size)
     return with_examples(inputs)
 
 
@@ -252,7 +257,7 @@ def _size_of(inputs: Inputs, axis: int | str) -> int:
     if isinstance(axis, str):
         if axis in inputs.axes:
             return inputs.axes[axis]
-        raise ValueError(f"input_size has no axis called {axis!r}")
+        raise error_with_terms(ValueError, INPUT_SIZE, f" has no axis called {axis!r}")
     for shape in inputs.shapes:
         if 0 <= axis < len(shape):
             return shape[axis]

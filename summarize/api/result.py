@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from summarize.process.progress import working
 from summarize.records import saved
 from summarize.records.formulas import Formula
 from summarize.records.graph import Graph, Node, TensorInfo
+from summarize.records.messages import Message
 from summarize.records.totals import ModuleSummary, module_totals, resolve_path
 from summarize.records.view_options import ViewOptions
 from summarize.render import formats
@@ -127,7 +127,7 @@ class Summary:
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences on what to know, or to distrust, about these figures."""
-        return (*self._graph.notes, *self._graph.asides)
+        return tuple(map(str, (*self._graph.notes, *self._graph.asides)))
 
     @property
     def first_nonfinite(self) -> Node | None:
@@ -309,14 +309,11 @@ def graph_of(summary: Summary) -> Graph:
     return summary._graph
 
 
-def with_notes(summary: Summary, notes: Iterable[str]) -> Summary:
+def with_notes(summary: Summary, notes: Iterable[Message]) -> Summary:
+    """The summary with these notes in place of its own."""
     return replace(summary, _graph=replace(summary._graph, notes=tuple(notes)))
 
 
 def load(path: PathLike) -> Summary:
     """Open a summary that was saved as JSON. This does not import torch."""
-    data = Path(path).read_bytes()
-    try:
-        return Summary(*saved.from_json(data))
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)} {error}") from None
+    return Summary(*saved.read(path))

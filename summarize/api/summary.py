@@ -15,11 +15,11 @@ from summarize.api.result import Summary
 from summarize.capture.callables import Function, as_module, narrowed
 from summarize.capture.forward import RunOptions, RunResult, TracerName
 from summarize.capture.inputs import Inputs, prepare_inputs
-from summarize.capture.recording.notes import UNKNOWN_WEIGHTS
 from summarize.capture.retries import capture
 from summarize.engine.tensors.torch_private import wrapped_module
 from summarize.process.progress import working
 from summarize.records.graph import Graph
+from summarize.records.messages import Message
 from summarize.records.view_options import ViewOptions
 from summarize.render.formats import check_format
 
@@ -117,9 +117,11 @@ def _without_input(model: nn.Module, run_options: RunOptions) -> Graph:
             inputs = prepare_inputs(model, None, example, None, None)
             assert inputs is not None
             graph = _followed(model, inputs, run_options)
-            return replace(graph, asides=(*graph.asides, "The input is example_input_array."))
+            aside = Message("example_input", "The input is example_input_array.")
+            return replace(graph, asides=(*graph.asides, aside))
         except ForwardError as error:
-            notes.append(f"With example_input_array, {str(error).splitlines()[0]}")
+            first_line = str(error).splitlines()[0]
+            notes.append(Message("example_input", f"With example_input_array, {first_line}"))
     if run_options.real:
         raise ValueError("a real run needs an input; give input_size or input_data")
     graph = symbolic_trace(model, run_options.mode, run_options.tracer)
@@ -134,8 +136,8 @@ def _followed(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> Grap
     left_out = sum(w.count for w in whole.distinct_weights())
     left_out -= sum(w.count for w in graph.distinct_weights())
     note = f"Its modules have {left_out:,} more parameters that it does not use. The peak has them."
-    is_sure = left_out > 0 and UNKNOWN_WEIGHTS not in graph.notes
-    return replace(graph, notes=(*graph.notes, note)) if is_sure else graph
+    is_sure = left_out > 0 and not graph.has_note("unknown_weights")
+    return graph.with_notes(Message("unused_weights", note)) if is_sure else graph
 
 
 def _at_all_sizes(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> Graph:
@@ -152,16 +154,16 @@ def _is_exported(model: object) -> bool:
     return hasattr(model, "graph_module")
 
 
-def unwrap(model: object) -> tuple[nn.Module, list[str]]:
+def unwrap(model: object) -> tuple[nn.Module, list[Message]]:
     """The model itself, from inside torch.compile or DataParallel, and a note if it was."""
     if not isinstance(model, nn.Module):
         if isinstance(model, type) and issubclass(model, nn.Module):
             raise TypeError(f"{model.__name__} is a class; pass an instance: {model.__name__}(...)")
-        hint = "; for an exported program, pass program.module()" * _is_exported(model)
+        hint = "; for an exported program, pass program.module()" if _is_exported(model) else ""
         raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}{hint}")
     notes = []
     while (inner := wrapped_module(model)) is not None:
-        notes.append(f"This is the model inside {type(model).__name__}.")
+        notes.append(Message("unwrapped", f"This is the model inside {type(model).__name__}."))
         model = inner
     return model, notes
 
@@ -176,7 +178,7 @@ def graph_or_error(run: RunResult) -> Graph:
         f"The forward pass failed in `{run.failure.module or 'the model'}`; "
         "the figures cover what ran before."
     )
-    partial = Summary(replace(run.graph, notes=(*run.graph.notes, note)))
+    partial = Summary(run.graph.with_notes(Message("failed", note)))
     message = explain(run.failure, run.graph, has_data=run.has_all_data)
     cause = run.failure.error
     raise ForwardError(message, run.failure.module, partial) from without_our_frames(cause)

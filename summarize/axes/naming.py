@@ -15,10 +15,10 @@ from summarize.axes.sizes import IRREGULAR, ROUNDED, Sizes
 from summarize.axes.totals import Parts, Totals
 from summarize.capture.forward import RunOptions, RunResult
 from summarize.capture.inputs import Inputs
-from summarize.capture.retries import capture, noting
-from summarize.records.failure import SIZES_WERE_CHOSEN
+from summarize.capture.retries import capture
 from summarize.records.formulas import Formula
 from summarize.records.graph import Axis, Graph
+from summarize.records.messages import Message, Term
 
 # Sizes to try for an axis that was given none: a batch, a side of an image, a sequence.
 _EXAMPLES = ((1, 224, 128), (2, 256, 64), (2, 64, 32), (2, 384, 16), (2, 32, 8), (1, 512, 16_000))
@@ -39,7 +39,7 @@ def capture_example(
     """The pass at the example sizes. For axes that were given none, it finds some that work."""
     run_options = run_options._replace(itemizes=True)
     first = run, mended = capture(model, with_examples(inputs), run_options)
-    if run.failure and not run.failure.ours and inputs.open_axes:
+    if run.failure and not run.failure.is_our_limit and inputs.open_axes:
         named = [(1, n, n) for n in dict.fromkeys(numbers_in(run.failure)) if n > 1]
         for sizes in chain(_EXAMPLES[1:], named[:4]):
             run, mended = capture(model, with_examples(inputs, sizes), run_options)
@@ -51,8 +51,12 @@ def capture_example(
 
 def _saying_what_was_chosen(run: RunResult, inputs: Inputs) -> RunResult:
     chosen = {name: size for name, size in inputs.axes.items() if name in inputs.open_axes}
-    note = f"{SIZES_WERE_CHOSEN} {chosen}, and others fail too. Give some that work with axes=."
-    return noting(run, note)
+    note = Message(
+        "sizes_chosen",
+        f"We chose the sizes {chosen}, and others fail too. Give some that work with ",
+        Term("axes=.", "--axis NAME=SIZE."),
+    )
+    return run.with_note(note)
 
 
 def with_examples(inputs: Inputs, sizes: tuple[int, int, int] = _EXAMPLES[0]) -> Inputs:
@@ -74,7 +78,9 @@ def with_named_axes(model: nn.Module, inputs: Inputs, example: RunResult) -> Gra
         probes.make_odd_ones(list(_sizes(probes, Fitter(probes.points, checks=1)).polynomials))
     fitter = Fitter(probes.points)
     sizes = _sizes(probes, fitter)
-    refused = [point for point, failure in probes.failed.items() if failure and not failure.ours]
+    refused = [
+        point for point, failure in probes.failed.items() if failure and not failure.is_our_limit
+    ]
     totals = Totals(fitter, probes.names, refused, sizes.of_node)
     # The example has no rule of its own if it was only rounded.
     anchors = range(ROUNDED in sizes.marks, min(3, len(probes.points)))
@@ -99,7 +105,8 @@ def with_named_axes(model: nn.Module, inputs: Inputs, example: RunResult) -> Gra
         shapes_hold=totals.spans_without(sizes.refuted) or (),
         formulas=tuple(formulas),
     )
-    return replace(graph, notes=(*graph.notes, *_notes(graph, sizes.marks, missing)))
+    notes = _notes(graph, sizes.marks, missing)
+    return graph.with_notes(*(Message("formula", note) for note in notes))
 
 
 def _sizes(probes: Probes, fitter: Fitter, *, strict: bool = False) -> Sizes:

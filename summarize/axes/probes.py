@@ -32,7 +32,7 @@ class Probes:
         self.failed: dict[Point, Failure | None] = {}
         self._model, self._inputs, self._example = model, inputs, self.points[0]
         # Probes never compute with weights, and stop if the work grows with the size.
-        self._run_options = example.run_options._replace(
+        self._run_options = example.options._replace(
             tracer="hooks",
             real=False,
             values=False,
@@ -108,7 +108,7 @@ class Probes:
             run = self._run(point)
             if run.failure or run.graph.guessed:
                 self.failed[point] = run.failure
-                if sum(bool(f and f.is_endless) for f in self.failed.values()) > 1:
+                if sum(bool(f and f.kind == "too_long") for f in self.failed.values()) > 1:
                     # Its work does grow, and the longer passes would add up.
                     self._run_options = self._run_options._replace(
                         max_operators=self.runs[0].operators
@@ -126,9 +126,11 @@ class Probes:
     def _lower_than(self, far: Point) -> Sequence[int]:
         """The next sizes to try. An error about a table of positions usually names its length."""
         failure = self.failed[far]
-        if failure and failure.is_endless:
+        if failure and failure.kind == "too_long":
             return self._example
-        named = numbers_in(failure) if failure and not (failure.ours or self._is_image) else []
+        named = (
+            numbers_in(failure) if failure and not (failure.is_our_limit or self._is_image) else []
+        )
         limits = [n - n % 8 if n % 8 <= 2 else n for n in named]  # some tables have spare rows
         return [
             max((n for n in limits if size <= n < most // 2), default=min(max(4 * size, 64), most))
@@ -155,7 +157,7 @@ class Probes:
         size, first = self._example[at], None
         for other in filter(None, (2 * size, size // 2)):  # nearer ones may only be rounded away
             failure = self._run((*self._example[:at], other, *self._example[at + 1 :])).failure
-            if failure is None or failure.ours:
+            if failure is None or failure.is_our_limit:
                 return None
             first = first or failure
         return first

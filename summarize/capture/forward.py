@@ -32,8 +32,11 @@ from summarize.engine.recording_mode import MAX_OPERATORS, RecordingMode
 from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.records import symptoms
-from summarize.records.failure import Failure, Operand
+from summarize.records.failure import Failure, FailureKind, Operand
 from summarize.records.graph import Graph
+from summarize.records.messages import (
+    Message,
+)
 from summarize.records.unsupported import (
     READS_MEMORY,
     NeedsRealRun,
@@ -49,7 +52,9 @@ TracerName = Literal["auto", "fx", "hooks"]
 # that has waited long goes ahead, as the other may be waiting for it.
 _turn = threading.RLock()
 _SECONDS_TO_WAIT = 5
-_RETURNS_NOTHING = "The model returns None. Does its `forward` lack a `return`?"
+_RETURNS_NOTHING = Message(
+    "returns_none", "The model returns None. Does its `forward` lack a `return`?"
+)
 
 
 class RunOptions(NamedTuple):
@@ -66,7 +71,7 @@ class RunOptions(NamedTuple):
     max_operators: int = MAX_OPERATORS
     max_computed_bytes: float = math.inf
     trusts_users_layers: bool = True  # or a packed one is taken for a plain linear layer
-    contrast: bool = False  # make up unusual values for the inputs
+    other_values: bool = False  # make up unusual values for the inputs
     builder: Callable[[Recorder, Mapping[int, Any]], GraphBuilder] = GraphBuilder
     fallback_reason: str = ""  # a reason against torch.fx that is known beforehand
 
@@ -78,11 +83,14 @@ class RunResult(NamedTuple):
     failure: Failure | None
     has_all_data: bool
     builder: GraphBuilder
-    run_options: RunOptions
+    options: RunOptions
     read_made_up_values: bool
     users_packed_layers: frozenset[str]  # the paths of those that ran as written
     operators: int
     products: dict[tuple[str, int], int]  # if itemized: MACs by node, and number within the node
+
+    def with_note(self, note: Message) -> RunResult:
+        return self._replace(graph=self.graph.with_notes(note))
 
 
 @contextmanager
@@ -119,12 +127,12 @@ def run_once(model: nn.Module, inputs: Inputs, run_options: RunOptions) -> RunRe
     """One pass. Raises TraceError if only torch.fx will do and it gives way."""
     dispatch_mode: RecordingMode = (
         RealMode(
-            isolated=True, copy_weights=run_options.copy_weights, contrast=run_options.contrast
+            isolated=True, copy_weights=run_options.copy_weights, contrast=run_options.other_values
         )
         if run_options.real
         else ShapeMode(
             may_execute=run_options.may_execute,
-            contrast=run_options.contrast,
+            contrast=run_options.other_values,
             forward_only=not run_options.gradients,
         )
     )
@@ -162,7 +170,7 @@ def _run(
         twin.seal()
         recorder.add_inputs(arguments)
         args, kwargs = inputs.split(arguments)
-        error, slips = None, list[str]()
+        error, slips = None, list[Message]()
         try:
             if not run_options.real:
                 _refuse_exact_type_tests(twin.modules)
@@ -236,14 +244,18 @@ def _objection_to(twin: ModelCopy) -> str:
 def _with_caveats(graph: Graph, fallback_reason: str, caught: UnsupportedError | None) -> Graph:
     if fallback_reason:
         graph = replace(
-            graph, asides=(*graph.asides, f"torch.fx gave way to hooks: {fallback_reason}.")
+            graph,
+            asides=(
+                *graph.asides,
+                Message("no_fx_graph", f"torch.fx gave way to hooks: {fallback_reason}."),
+            ),
         )
     if caught:
         note = (
             f"The model caught our error that {caught}, and went on. A real run may take "
             "another path, so the figures are estimates."
         )
-        graph = replace(graph, guessed=True, notes=(*graph.notes, note))
+        graph = replace(graph, guessed=True, notes=(*graph.notes, Message("estimate", note)))
     return graph
 
 
@@ -273,16 +285,20 @@ def _failure(error: Exception, tracer: HookTracer, module_index: ModuleIndex) ->
             return Operand(value.info, (step.name or None) if step else None, value.is_weight)
         return tuple(map(resolve, value)) if isinstance(value, tuple) else value
 
+    kind: FailureKind = "raised"
+    if isinstance(error, (TooLong, RecursionError)):
+        kind = "too_long"
+    elif isinstance(error, UnsupportedError) or symptoms.needs_fast_path(error):
+        kind = "unsupported"
+    elif error is tracer.dispatch_mode.refusal:
+        kind = "bad_operands"
     return Failure(
+        kind,
         error,
         module_index.paths.get(id(error_context.frame.module), "") if error_context.frame else "",
         error_context.function,
         resolve(error_context.args),
         {name: resolve(value) for name, value in error_context.kwargs.items()},
         location,
-        ours=isinstance(error, (UnsupportedError, RecursionError))
-        or symptoms.needs_fast_path(error),
-        is_endless=isinstance(error, (TooLong, RecursionError)),
-        certain=error is tracer.dispatch_mode.refusal,
         stray_layer=stray_layer(error),
     )

@@ -18,7 +18,7 @@ from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.tensors.containers import tensors_in
 from summarize.engine.tensors.meta import CPU, Shape, TensorMeta, contiguous_strides
 from summarize.process.progress import working
-from summarize.records.failure import BATCH_WAS_ADDED
+from summarize.records.messages import INPUT_SIZE, Message
 from summarize.records.units import shape_text
 
 _INTEGER_NAMES = ("_ids", "attention_mask", "lengths")
@@ -94,9 +94,12 @@ class Inputs:
         ]
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Message, ...]:
+        if not self.batch_was_added:
+            return ()
         sizes = ", ".join(shape_text(spec.shape) for spec in self.specs.values())
-        return (f"{BATCH_WAS_ADDED}: {sizes}.",) * self.batch_was_added
+        text = f" had no batch axis, so batch 1 was added: {sizes}."
+        return (Message("batch_added", INPUT_SIZE, text),)
 
     def with_specs(self, specs: Mapping[str, InputSpec]) -> Inputs:
         return replace(self, arguments={**self.arguments, **specs})

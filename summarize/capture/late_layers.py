@@ -12,7 +12,9 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording.callsite import current_user_line
 from summarize.records import symptoms
-from summarize.records.failure import BUILT_IN_FORWARD
+from summarize.records.messages import (
+    Message,
+)
 
 _CONSEQUENCES = {  # by whether the model keeps the layer
     False: "Each call gets new random weights, which are not counted, trained or saved.",
@@ -21,7 +23,7 @@ _CONSEQUENCES = {  # by whether the model keeps the layer
 
 
 @contextmanager
-def layers_built(twin: ModelCopy, model: nn.Module, notes: list[str]) -> Iterator[None]:
+def layers_built(twin: ModelCopy, model: nn.Module, notes: list[Message]) -> Iterator[None]:
     """Adds to the notes on leaving, even after an error."""
     places: dict[nn.Module, str] = {}
     thread = threading.get_ident()
@@ -29,7 +31,8 @@ def layers_built(twin: ModelCopy, model: nn.Module, notes: list[str]) -> Iterato
     def notice(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
         is_new = id(module) not in twin.originals and parameter is not None
         if is_new and threading.get_ident() == thread:
-            places.setdefault(module, current_user_line().partition(": ")[0])
+            line = current_user_line()
+            places.setdefault(module, line.place if line else "")
 
     try:
         with register_module_parameter_registration_hook(notice):
@@ -39,7 +42,11 @@ def layers_built(twin: ModelCopy, model: nn.Module, notes: list[str]) -> Iterato
         for is_kept, layer in {layer in kept: layer for layer in reversed(places)}.items():
             what = " at ".join(filter(None, (type(layer).__name__, places[layer])))
             notes.append(
-                f"{BUILT_IN_FORWARD}: {what}. {_CONSEQUENCES[is_kept]} Build it in `__init__`."
+                Message(
+                    "built_in_forward",
+                    f"A layer is built inside `forward`: {what}. ",
+                    f"{_CONSEQUENCES[is_kept]} Build it in `__init__`.",
+                )
             )
 
 

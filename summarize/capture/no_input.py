@@ -21,6 +21,11 @@ from summarize.engine.dataflow import Step
 from summarize.engine.operators.names import function_name
 from summarize.engine.shape_mode import ShapeMode
 from summarize.records.graph import Graph
+from summarize.records.messages import (
+    INPUT_SIZE,
+    Message,
+    error_with_terms,
+)
 
 _METADATA = {"shape", "size", "dim", "ndim", "dtype", "device", "numel", "len"}
 _REARRANGING = {"view", "reshape", "permute", "transpose", "contiguous", "to", "float", "getitem"}
@@ -48,28 +53,33 @@ def symbolic_trace(model: nn.Module, mode: str, tracer: TracerName) -> Graph:
                     continue
                 recorder.steps, recorder.frames = [], []
             if reason and tracer == "fx":
-                raise fx.proxy.TraceError(_notes(reason, closed)[0] + " Give input_size.")
+                raise error_with_terms(
+                    fx.proxy.TraceError, _notes(reason, closed)[0], " Give ", INPUT_SIZE, "."
+                )
             module_index = ModuleIndex(
                 recorder, {"": copy}, twin.originals, twin.unpacker.weight_formats
             )
             return assemble(recorder, module_index, "structure", "fx", _notes(reason, closed))
 
 
-def _notes(reason: str, closed: dict[type, str]) -> list[str]:
-    advice = "Give input_size to see shapes, MACs and memory."
+def _notes(reason: str, closed: dict[type, str]) -> list[Message]:
+    advice = Message("no_input", "Give ", INPUT_SIZE, " to see shapes, MACs and memory.")
     if reason:
-        return [f"Without an input, torch.fx cannot follow the model: {reason}.", advice]
-    names = ", ".join(f"{kind.__name__} ({why})" for kind, why in closed.items())
-    return [f"Without an input, torch.fx had to leave closed: {names}."] * bool(closed) + [advice]
+        problem = f"cannot follow the model: {reason}"
+    elif closed:
+        names = ", ".join(f"{kind.__name__} ({why})" for kind, why in closed.items())
+        problem = f"had to leave closed: {names}"
+    else:
+        return [advice]
+    return [Message("no_input", f"Without an input, torch.fx {problem}."), advice]
 
 
 def _reason(error: Exception) -> str:
     """Where the trace stopped. The error's own words are about proxies, and would only confuse."""
     if isinstance(error, NotImplementedError):
         return "`forward` is not implemented"
-    return (
-        f"it stops at {callsite.line_that_raised(error).partition(': ')[0] or 'a call into torch'}"
-    )
+    line = callsite.line_that_raised(error)
+    return f"it stops at {line.place if line else 'a call into torch'}"
 
 
 class _Unknown(fx.Proxy):

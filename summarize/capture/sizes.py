@@ -7,6 +7,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from summarize.records.messages import INPUT_SIZE, error_with_terms
 from summarize.records.unsupported import MAX_ELEMENTS, TOO_LARGE
 
 Size = tuple[int | str, ...]  # a string names an axis
@@ -38,11 +39,10 @@ def _shape(size: Any) -> Size:
             "only the batch may be None"
         )
     if any(n < 1 for n in numbers):
-        raise ValueError(
-            f"input_size {size!r} must hold positive sizes, {_EXAMPLE}; only the batch may be -1"
-        )
+        problem = f"must hold positive sizes, {_EXAMPLE}; only the batch may be -1"
+        raise error_with_terms(ValueError, INPUT_SIZE, f" {size!r} {problem}")
     if math.prod(map(operator.index, numbers)) >= MAX_ELEMENTS:
-        raise ValueError(f"input_size {size!r} is too large: {TOO_LARGE}")
+        raise error_with_terms(ValueError, INPUT_SIZE, f" {size!r} is too large: {TOO_LARGE}")
     return tuple(n if isinstance(n, str) else operator.index(n) for n in sizes)
 
 
@@ -56,7 +56,9 @@ def check_axes(sizes: Sequence[Size], axes: Any) -> dict[str, int]:
     for name, size in (axes or {}).items():
         if name not in names:
             known = f"it has {', '.join(names)}" if names else "write one such as ('B', 'T')"
-            raise ValueError(f"axes names {name!r}, but input_size has no such axis; {known}")
+            raise error_with_terms(
+                ValueError, f"axes names {name!r}, but ", INPUT_SIZE, f" has no such axis; {known}"
+            )
         if not _is_whole(size) or size < 1:
             raise ValueError(f"the axis {name} needs a positive whole size, not {size!r}")
     for size in sizes:

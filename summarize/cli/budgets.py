@@ -40,7 +40,7 @@ def within_budgets(result: Summary | Footprint, arguments: Namespace, name: str 
             say(f"{said}, so --max-{option} may yet be exceeded", sys.stderr)
     has_budget = given(arguments, "max_params", "max_macs", "max_memory")
     if has_budget and (arguments.output or arguments.update) and isinstance(result, Summary):
-        for note in graph_of(result).notes:  # which a log would lack
+        for note in graph_of(result).note_texts:  # which a log would lack
             say(prefix + printable(note), sys.stderr)
     return is_within
 

@@ -12,16 +12,16 @@ from typing import Any
 
 import summarize
 from summarize.api.result import Summary, graph_of, with_notes
-from summarize.cli.advice import in_flags
 from summarize.cli.arguments import STEP_OPTIONS, VIEW_OPTIONS, given
 from summarize.cli.budgets import within_budgets
 from summarize.cli.checkouts import apart, at_revision
 from summarize.cli.inputs import call_for
+from summarize.cli.opening import opened
 from summarize.cli.output import deliver, say
 from summarize.cli.rows import Row, rows_of
 from summarize.loaders import Target
-from summarize.loaders.opening import opened
 from summarize.records.cards import parse_card
+from summarize.records.messages import Message
 from summarize.records.units import parse_bytes
 from summarize.records.view_options import ViewOptions
 from summarize.render.documents.readme import update_block
@@ -57,7 +57,8 @@ def run(arguments: Namespace) -> bool:
         checked = [("", rows[0].summary)]
         result = rows[0].summary.view(**given(arguments, *VIEW_OPTIONS))
         if not (arguments.output or arguments.update or arguments.format == "json"):
-            result = with_notes(result, map(in_flags, graph_of(result).notes))
+            notes = graph_of(result).notes
+            result = with_notes(result, [Message(note.kind, note.on_command()) for note in notes])
     passed = [deliver(result, arguments)]
     return all(passed + [within_budgets(summary, arguments, name) for name, summary in checked])
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from summarize.api.errors import ForwardError
 from summarize.cli.arguments import Size
 from summarize.loaders.built import Built
+from summarize.records.messages import error_with_terms, message_of
 
 
 class Call(NamedTuple):
@@ -30,7 +31,7 @@ class Call(NamedTuple):
             flags = " ".join(f"-i {s.name}={'x'.join(map(str, s.shape))}" for s in self.guessed)
             advice = f"summarize guessed {flags}. If the model takes others, give them that way."
             advice += " With no -i at all, the table shows their layout." * self.is_partly_given
-            raise ValueError(f"{error}\n\n{advice}") from error
+            raise error_with_terms(ValueError, message_of(error), f"\n\n{advice}") from error
 
 
 def call_for(target: Built, sizes: list[Size], *, is_resized: bool = False) -> Call:

@@ -11,9 +11,10 @@ import summarize
 from summarize.api.result import Summary, graph_of, with_notes
 from summarize.cli.arguments import Size
 from summarize.cli.inputs import alternatives, call_for
+from summarize.cli.opening import opened
 from summarize.loaders import Target
 from summarize.loaders.built import Built
-from summarize.loaders.opening import opened
+from summarize.records.messages import Message
 
 
 class Row(NamedTuple):
@@ -41,4 +42,5 @@ def _summary(built: Built, sizes: list[Size], arguments: Namespace) -> Summary:
     call = call_for(built, sizes)
     with call.explaining():
         summary = summarize.summary(built.model, **call.options, **options, verbose=False)
-    return with_notes(summary, built.notes + call.notes + graph_of(summary).notes)
+    notes = [Message("source", note) for note in built.notes + call.notes]
+    return with_notes(summary, [*notes, *graph_of(summary).notes])

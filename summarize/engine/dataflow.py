@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from summarize.engine.tensors.meta import TensorMeta, covers, may_overlap
 from summarize.records.graph import Kind, TensorInfo
+from summarize.records.source_line import SourceLine
 
 if TYPE_CHECKING:
     from torch import fx
@@ -144,7 +145,9 @@ class Step:
     macs = activation_bytes = 0
     uncounted: tuple[str, ...] = ()
     computes = random = landmark = False
-    name = settings = remark = location = ""
+    name = settings = remark = ""
+    line: SourceLine | None = None
+    same_as: Step | None = None  # for an input: the earlier one that is the same tensor
     merged_into: Step | None = None
 
     def __init__(self, kind: Kind, type: str, call: int, started: int) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from summarize.capture.inputs import positional_names
 from summarize.capture.recording.caches import Cache, cache_in
+from summarize.records.messages import DECODE, Term, error_with_terms
 from summarize.records.unsupported import UnsupportedError
 
 
@@ -29,7 +30,8 @@ class Decoder:
         tensors = {n: x for n, x in tensors.items() if n.startswith("decoder_")} or tensors
         self.length = next((tensor.shape[1] for tensor in tensors.values()), 0)
         if self.length < 2:
-            raise ValueError("decode=True needs a sequence; give input_size as (batch, length)")
+            size = Term("input_size as (batch, length)", "-i BATCHxLENGTH")
+            raise error_with_terms(ValueError, DECODE, " needs a sequence; give ", size)
         self._sequences = {n: x for n, x in tensors.items() if x.shape[1] == self.length}
         self._done = 0
 
@@ -52,15 +54,19 @@ class Decoder:
         except RuntimeError as error:
             if self.cache is None or isinstance(error, UnsupportedError):
                 raise
-            raise ValueError(
-                "decode=True gives the model its second axis a token at a time, and with its own "
-                f"cache it failed ({error}); the input must be (batch, length, ...)"
+            raise error_with_terms(
+                ValueError,
+                DECODE,
+                " gives the model its second axis a token at a time, and with its own "
+                f"cache it failed ({error}); the input must be (batch, length, ...)",
             ) from error
         self.cache, self._done = cache_in(output, self._model, self._arguments), stop
         if self.cache is None or self.cache.argument is None:
-            raise ValueError(
-                "decode=True needs a model that returns a cache and takes it back, "
-                "in an argument such as `past_key_values`, `cache` or `state`"
+            raise error_with_terms(
+                ValueError,
+                DECODE,
+                " needs a model that returns a cache and takes it back, "
+                "in an argument such as `past_key_values`, `cache` or `state`",
             )
         encoded = getattr(output, "encoder_last_hidden_state", None)
         if encoded is not None and "encoder_outputs" in self._takes:

@@ -22,6 +22,7 @@ from summarize.memory.optimizers import Optimizers
 from summarize.memory.settings import Training
 from summarize.memory.usual_step import MOST_BATCHES, UsualStep
 from summarize.records.memory import Footprint, Saver
+from summarize.records.messages import NO_OPTIMIZER, error_with_terms
 
 _MOST_UPDATES = 4
 _LONGEST_ACCUMULATION = 64  # that a step does by counting its calls
@@ -42,8 +43,8 @@ class Run:
         self._optimizers = optimizers
         trainable = [p for p in tracer.rank.parameters if p.requires_grad]
         if training.optimizer and not trainable:
-            raise ValueError(
-                "the model has no trainable parameter; for inference, pass optimizer=None"
+            raise error_with_terms(
+                ValueError, "the model has no trainable parameter; for inference, ", NO_OPTIMIZER
             )
         self._optimizer = training.optimizer(trainable) if training.optimizer else None
         if isinstance(self._optimizer, torch.optim.Optimizer):

@@ -15,6 +15,7 @@ from summarize.engine.tensors.torch_private import wrapped_module
 from summarize.memory import torch_internals
 from summarize.process.progress import working
 from summarize.records.cards import USUAL_GENERATION, Card, parse_card
+from summarize.records.messages import DECODE, Term, error_with_terms
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,12 @@ def settings_for(
 ) -> Training:
     _check_count("accumulate", accumulate)
     if decode and (optimizer is not None or step is not None):
-        raise ValueError("decode=True is for generation, so it needs optimizer=None and no step")
+        raise error_with_terms(
+            ValueError, DECODE, " is for generation, so it needs optimizer=None and no step"
+        )
     if accumulate > 1 and optimizer is None:
-        raise ValueError("accumulate is for training, so it needs an optimizer")
+        option = Term("accumulate", "--accumulate")
+        raise error_with_terms(ValueError, option, " is for training, so it needs an optimizer")
     if loss is not None and not callable(loss):
         raise TypeError("loss must be a function of the model's output, such as lambda y: y.mean()")
     if step is not None and not callable(step):
@@ -88,7 +92,8 @@ def settings_for(
     card = None if gpu is None else parse_card(gpu)
     on_cuda = _is_cuda(device if device is not None else "cuda" if card else own_device)
     if card and not on_cuda:
-        raise ValueError(f"gpu={gpu!r} implies CUDA; leave device out")
+        given, other = Term(f"gpu={gpu!r}", f"--gpu {gpu}"), Term("device", "--device")
+        raise error_with_terms(ValueError, given, " implies CUDA; leave ", other, " out")
     training = Training(
         _optimizer(optimizer), loss, dtype, on_cuda, decode, step, accumulate, card, model
     )
@@ -136,10 +141,14 @@ def _spread(training: Training, gpus: Any, shard: Any) -> Training:
             raise ValueError("FSDP's offloading to the CPU is not simulated")
         own, ranks = "fsdp", sharding.ranks
     if own == "fsdp" and shard == "ddp":
-        raise ValueError("the model is already sharded by FSDP; leave shard out")
+        option = Term("shard", "--shard")
+        raise error_with_terms(
+            ValueError, "the model is already sharded by FSDP; leave ", option, " out"
+        )
     ranks = gpus or ranks
     if ranks is None and shard:
-        raise ValueError(f"shard={shard!r} needs the number of GPUs, such as gpus=8")
+        given, example = Term(f"shard={shard!r}", f"--shard {shard}"), Term("gpus=8", "--gpus 8")
+        raise error_with_terms(ValueError, given, " needs the number of GPUs, such as ", example)
     shard = shard or own or ("ddp" if ranks and ranks > 1 else None)
     return replace(training, ranks=ranks or 1, shard=shard, gradients_as_views=as_views)
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from summarize.engine.tensors.containers import tensors_in
+from summarize.records.messages import NO_OPTIMIZER, error_with_terms
 
 MOST_BATCHES = 2  # of those that are accumulated: the later ones are all like the second
 
@@ -51,8 +52,8 @@ class UsualStep:
         for depth in (0, 8):
             if tensors := [tensor for tensor in tensors_in(output, depth) if tensor.requires_grad]:
                 return sum(tensor.mean().real for tensor in tensors)
-        raise ValueError(
-            "no output depends on a trainable parameter; for inference, pass optimizer=None"
+        raise error_with_terms(
+            ValueError, "no output depends on a trainable parameter; for inference, ", NO_OPTIMIZER
         )
 
 
@@ -63,6 +64,6 @@ def _check_loss(loss: Any) -> None:
             f"`loss` must return a tensor of one element, not {found}; end it in .mean()"
         )
     if not loss.requires_grad:
-        raise ValueError(
-            "the loss depends on no trainable parameter; for inference, pass optimizer=None"
+        raise error_with_terms(
+            ValueError, "the loss depends on no trainable parameter; for inference, ", NO_OPTIMIZER
         )

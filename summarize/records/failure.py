@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from summarize.records.graph import TensorInfo
+from summarize.records.source_line import SourceLine
 
-# How the notes begin that an error repeats, as they may be its cause.
-BATCH_WAS_ADDED = "input_size had no batch axis, so batch 1 was added"
-MADE_UP_VALUES = "The model read values that we made up. If they are at fault, pass input_data."
-SIZES_WERE_CHOSEN = "We chose the sizes"
-BUILT_IN_FORWARD = "A layer is built inside `forward`"
-POSSIBLE_CAUSES = (BATCH_WAS_ADDED, MADE_UP_VALUES, SIZES_WERE_CHOSEN, BUILT_IN_FORWARD)
+FailureKind = Literal[
+    "bad_operands",  # a kernel refused its operands, so real tensors would fare no better
+    "raised",  # other code raised an error, maybe only because the tensors were shape-only
+    "unsupported",  # a limit of ours stopped the pass, and the model may be fine
+    "too_long",  # the pass went beyond our limit on steps or on nesting
+]
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor argument. `source` names the node that it came from."""
+    """A tensor that the failing call was given. `source` names the node that it came from."""
 
     info: TensorInfo
     source: str | None
@@ -30,20 +31,29 @@ class Operand:
 
 @dataclass(frozen=True)
 class Failure:
-    """`function` is the torch function that raised; it is empty if Python code did."""
+    """An error in a forward pass, and the call in which it arose.
 
+    Attributes:
+        module: The path of the innermost module that was running.
+        function: The torch function that raised the error. It is empty if Python code did.
+        args, kwargs: That call's arguments, with an `Operand` in place of each tensor.
+        line: The innermost line outside torch that the error passed through.
+        stray_layer: The class of a torch layer that the error met in place of a tensor.
+    """
+
+    kind: FailureKind
     error: Exception
     module: str = ""
     function: str = ""
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
-    location: str = ""
-    # A limit of ours stopped the run, and the model may be fine.
-    ours: bool = False
-    is_endless: bool = False
-    # A kernel refused its operands, so real tensors would fare no better.
-    certain: bool = False
-    stray_layer: str = ""  # the class of torch's layer that the error met in place of a tensor
+    line: SourceLine | None = None
+    stray_layer: str = ""
+
+    @property
+    def is_our_limit(self) -> bool:
+        """Whether summarize stopped the pass, and not a fault in the model or its input."""
+        return self.kind in ("unsupported", "too_long")
 
     def operands(self) -> list[Operand]:
         return _operands((*self.args, *self.kwargs.values()))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 from summarize.records.formulas import Formula, Span
+from summarize.records.messages import Message, MessageKind
+from summarize.records.source_line import SourceLine
 
+T = TypeVar("T")
 Kind = Literal["input", "layer", "op", "output"]
 Phase = Literal["forward", "backward", "update"]
 Origin = Literal["forward", "structure", "scan", "autograd"]
@@ -122,7 +125,8 @@ class Node:
         uncounted: Work without a formula, which makes `macs` a lower bound.
         bookkeeping: Whether it only rearranges, casts or builds a mask, so that views hide it.
         remark: What its row says of it besides.
-        location: If values were kept, the line of your code that took the step.
+        line: The `file` and the `number` of the line that took the step. `location` writes it out.
+        ops: For a layer of your own, the ops inside its `forward`, with their shapes and lines.
     """
 
     name: str
@@ -140,7 +144,16 @@ class Node:
     uncounted: tuple[str, ...] = ()
     bookkeeping: bool = False
     remark: str = ""
-    location: str = ""
+    line: SourceLine | None = None
+    ops: tuple[Node, ...] = ()
+
+    @property
+    def location(self) -> str:
+        """The line that took the step, as `model.py:12`. If values were kept, its code follows.
+
+        It is in your own code if any led to the step, or else in a library's, or else in torch's.
+        """
+        return str(self.line or "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,10 +205,10 @@ class Graph:
     tracer: Literal["fx", "hooks"] | None = None
     executed: bool = False
     guessed: bool = False
-    notes: tuple[str, ...] = ()
+    notes: tuple[Message, ...] = ()
     nonfinite: Nonfinite | None = None
     no_gradient: tuple[tuple[str, str], ...] = ()
-    asides: tuple[str, ...] = ()  # notes that a reader can do nothing about, so are not printed
+    asides: tuple[Message, ...] = ()  # notes that a reader can do nothing about, so are not printed
     cache_bytes: int | None = None
     experts: tuple[Experts, ...] = ()
     axes: tuple[Axis, ...] = ()
@@ -207,6 +220,13 @@ class Graph:
     def measured(self) -> bool:
         """Whether a forward pass was followed, so that MACs and activations are known."""
         return self.origin in ("forward", "scan")
+
+    def with_notes(self, *notes: Message) -> Graph:
+        """The same graph with these notes after its own."""
+        return replace(self, notes=(*self.notes, *notes))
+
+    def has_note(self, kind: MessageKind) -> bool:
+        return any(note.kind == kind for note in self.notes)
 
     @property
     def note_texts(self) -> tuple[str, ...]:
@@ -245,10 +265,19 @@ class Graph:
 
 
 def _restore(record: Any, values: list[object]) -> None:
+    """Unpickle a record, from a list of its values in the order of its fields.
+
+    Fields that were appended since it was pickled get their defaults. Older pickles have text in
+    place of a node's line and a graph's notes.
+    """
     record.__init__(*values)
+    if isinstance(record, Node) and isinstance(record.line, str):
+        object.__setattr__(record, "line", SourceLine.from_saved(record.line))
+    if isinstance(record, Graph):
+        notes = tuple(Message("saved", note) for note in record.notes)
+        object.__setattr__(record, "notes", notes)
 
 
-# A pickle lists a record's values in order. Fields that were appended since get their defaults.
 for _record in (Thumbnail, Stats, TensorInfo, Weight, Module, Call, Node, Nonfinite, Graph):
     setattr(_record, "__setstate__", _restore)  # noqa: B010
 
@@ -267,6 +296,21 @@ def lineage(path: str) -> Iterator[str]:
 
 def is_within(path: str, ancestor: str) -> bool:
     return not ancestor or path == ancestor or path.startswith(ancestor + ".")
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """The starts and all that they lead to, each once and the nearest first.
+
+    With a step's sources as its neighbours, these are its ancestors.
+    """
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for item in found:
+        yield item
+        for neighbour in neighbours(item):
+            if neighbour not in seen:
+                seen.add(neighbour)
+                found.append(neighbour)
 
 
 class UniqueNames:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import os
 import types
 import typing
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 from summarize.records.consistency import check_consistency
 from summarize.records.graph import Graph
+from summarize.records.messages import Message
+from summarize.records.source_line import SourceLine
 from summarize.records.view_options import ViewOptions
 
 FORMAT, VERSION = "summarize", 1
@@ -30,8 +34,17 @@ def to_json(graph: Graph, options: ViewOptions) -> str:
     return "{\n" + ",\n".join(entries) + "\n}"
 
 
+def read(path: str | os.PathLike[str]) -> tuple[Graph, ViewOptions]:
+    """The records in a JSON file. A ValueError names the file and what is wrong with it."""
+    data = Path(path).read_bytes()
+    try:
+        return from_json(data)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)} {error}") from None
+
+
 def from_json(data: bytes) -> tuple[Graph, ViewOptions]:
-    """The records in a JSON file. A ValueError gives the cause in words that follow its name."""
+    """The records in JSON text. A ValueError gives the cause, in words to follow a file's name."""
     if not data.strip():
         raise ValueError("is empty")
     try:
@@ -68,10 +81,16 @@ def from_json(data: bytes) -> tuple[Graph, ViewOptions]:
 def _encode(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
+    if isinstance(value, (Message, SourceLine)):
+        return str(value)
     if dataclasses.is_dataclass(value):
         fields = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
-        return {field.name: _encode(item) for field, item in fields if item != field.default}
+        return {_key(field): _encode(item) for field, item in fields if item != field.default}
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _key(field: dataclasses.Field[Any]) -> str:
+    return "location" if field.name == "line" else field.name
 
 
 _hints = cache(typing.get_type_hints)
@@ -91,20 +110,26 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
         and (parts[-1] is ... or len(parts) == len(value))
     ):
         return tuple([_decode(parts[0], item, where) for item in value])
+    if kind is Message and isinstance(value, str):
+        return Message("saved", value)
+    if kind is SourceLine and isinstance(value, str):
+        return SourceLine.from_saved(value)
     if kind is bool and value in (0, 1):  # as `fold=0` has been saved
         return bool(value)
     if kind is float and (type(value) is int or value in _NOT_NUMBERS):
         return float(value)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        for field in dataclasses.fields(kind):
-            if field.default is dataclasses.MISSING and field.name not in value:
-                raise ValueError(f'an entry in {where} has no "{field.name}"')
-        hints = _hints(kind)
-        return kind(
-            **{
-                key: _decode(hints[key], item, f'"{key}"')
-                for key, item in value.items()
-                if key in hints
-            }
-        )
+    if isinstance(value, dict) and kind is not SourceLine and dataclasses.is_dataclass(kind):
+        return _decode_record(kind, value, where)
     raise ValueError(f"{where} cannot be {json.dumps(value)[:40]}")
+
+
+def _decode_record(kind: Any, saved: dict[str, Any], where: str) -> Any:
+    """A dataclass from a JSON object. Keys that it has no field for are ignored."""
+    values = {}
+    for field in dataclasses.fields(kind):
+        key = _key(field)
+        if key in saved:
+            values[field.name] = _decode(_hints(kind)[field.name], saved[key], f'"{key}"')
+        elif field.default is dataclasses.MISSING:
+            raise ValueError(f'an entry in {where} has no "{key}"')
+    return kind(**values)

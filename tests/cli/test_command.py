@@ -12,7 +12,7 @@ import summarize
 from examples.cnn import Net
 from summarize.cli.arguments import parse_size
 from summarize.loaders import Target
-from summarize.loaders.opening import open_target
+from summarize.loaders.targets import open_target
 from summarize.loaders.tuning import tuned
 from tests.conftest import ROOT
 from tests.models import torchscript

@@ -8,11 +8,19 @@ from typing import Literal
 from summarize.capture.recording.dead import dead_activations
 from summarize.capture.recording.experts import experts_in
 from summarize.capture.recording.modules import ModuleIndex
-from summarize.capture.recording.notes import asides_on, notes_on
+from summarize.capture.recording.notes import (
+    asides_on,
+    notes_on_steps,
+    notes_on_values,
+    notes_on_weights,
+)
 from summarize.capture.recording.recorder import Recorder, tensor_info
 from summarize.engine.dataflow import Step
 from summarize.engine.lazy_values import Evaluator
 from summarize.records.graph import Call, Graph, Node, Origin, UniqueNames, join_path
+from summarize.records.messages import (
+    Message,
+)
 
 # They only rearrange, but a reader looks for them.
 _LANDMARKS = {"flatten", "detach"}
@@ -25,7 +33,7 @@ def assemble(
     module_index: ModuleIndex,
     origin: Origin,
     tracer: Literal["fx", "hooks"],
-    notes: Sequence[str] = (),
+    notes: Sequence[Message] = (),
     evaluator: Evaluator | None = None,
 ) -> Graph:
     """The records of a pass that has ended. `evaluator` computed its values, if it had ghosts."""
@@ -43,6 +51,10 @@ def assemble(
     )
     choices = recorder.dispatch_mode.choices.used
     experts = experts_in(module_index.modules, nodes, choices) if origin == "forward" else ()
+    steps = [] if origin == "structure" else recorder.steps
+    notes = [*notes, *notes_on_steps(steps), *notes_on_weights(module_index, has_run=bool(steps))]
+    if evaluator:
+        notes += notes_on_values(evaluator)
     return Graph(
         tuple(module_index.modules),
         calls,
@@ -52,10 +64,10 @@ def assemble(
         tracer=tracer if nodes or origin != "structure" else None,
         executed=evaluator.ran_kernels if evaluator else origin != "structure",
         guessed=evaluator is not None and evaluator.guessed,
-        notes=(*notes, *notes_on(() if origin == "structure" else nodes, module_index, evaluator)),
+        notes=tuple(notes),
         nonfinite=observer.first_nonfinite() if observer else None,
         no_gradient=no_gradient,
-        asides=tuple(asides_on(evaluator)),
+        asides=tuple(asides_on(evaluator)) if evaluator else (),
         cache_bytes=recorder.cache_bytes,
         experts=tuple(experts),
         alarms=alarms,
@@ -106,7 +118,7 @@ def _freeze(
                 step.uncounted,
                 not is_layer and _is_chore(step, step in signals),
                 step.remark,
-                step.location,
+                step.line,
             )
         )
     calls = [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import inspect
-import linecache
 import os
 import sys
 import traceback
@@ -12,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from types import CodeType, FrameType
+
+from summarize.records.source_line import SourceLine
 
 _NOT_THE_USERS = ("summarize.", "torch.", "contextlib.")
 _MAY_HOLD_LOCALS = frozenset({"locals", "vars", "exec", "f_locals"})
@@ -49,24 +50,20 @@ def locals_of(frame: FrameType) -> list[tuple[str, object]]:
     return found
 
 
-def current_user_line() -> str:
-    """`model.py:12: x = self.fc(x)` for the user's code that is running."""
+def current_user_line() -> SourceLine | None:
     return _first_user_line(traceback.walk_stack(sys._getframe()))
 
 
-def line_that_raised(error: BaseException) -> str:
-    """The same for the innermost of the user's lines that an error passed through."""
+def line_that_raised(error: BaseException) -> SourceLine | None:
     return _first_user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
-def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
     for frame, number in frames:
         if not _module_of(frame).startswith(_NOT_THE_USERS):
             path = frame.f_code.co_filename
-            place = f"{os.path.basename(path)}:{number}"
-            text = linecache.getline(path, number).strip()
-            return f"{place}: {text}" if text else place
-    return ""
+            return SourceLine(os.path.basename(path), number, path=path).with_text()
+    return None
 
 
 def caller_tests_a_type() -> bool:

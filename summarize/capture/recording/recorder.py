@@ -26,7 +26,6 @@ from summarize.records.graph import Kind, TensorInfo
 from summarize.records.unsupported import TooLong
 
 MAX_STEPS_PER_CALL = 100_000
-SAME_AS = "same as "  # starts the remark on a tensor that is given a second time
 OTHER_THREADS = "work in other threads"
 # Code may rely on these returning the very tensor, as in `x.to(dtype) is x`.
 _MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "half", "long", "cpu"}
@@ -102,7 +101,7 @@ class Recorder:
         step.name = name
         state = self.dispatch_mode.state_of(tensor)
         if (first := state.producer) and first.kind == "input":
-            step.remark = SAME_AS + first.name
+            step.same_as, step.remark = first, f"same as {first.name}"
         else:
             state.claim(step)
         step.outputs = self._describe([tensor], step)

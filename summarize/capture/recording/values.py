@@ -52,7 +52,7 @@ class ValueObserver:
                         self._spoilt.append(_Spoilt(module, name, has_nan))
 
     def begin(self, step: Step) -> None:
-        step.location = callsite.current_user_line()
+        step.line = callsite.current_user_line()
 
     def describe(self, tensor: Tensor, plain: TensorInfo, step: Step | None) -> TensorInfo:
         is_constant = step and step.kind == "op" and not (step.weights or step.random)
@@ -99,7 +99,7 @@ class ValueObserver:
             return None
         step, phase = self._first
         if step.merged_into:  # the layer is the node, but the op inside it has the better line
-            step.merged_into.location = step.location
+            step.merged_into.line = step.line
         return Nonfinite((step.merged_into or step).name, phase)
 
     def alarms(self, paths: Mapping[int, str], parameters: dict[str, Tensor]) -> Iterator[Alarm]:

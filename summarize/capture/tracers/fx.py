@@ -65,8 +65,8 @@ class FxTracer(HookTracer):
 
     def fall_back(self, reason: str) -> None:
         if not self.fallback_reason:
-            place = callsite.current_user_line().partition(": ")[0] if self.recorder.frame else ""
-            self.fallback_reason = f"{reason} at {place}" if place else reason
+            line = callsite.current_user_line() if self.recorder.frame else None
+            self.fallback_reason = f"{reason} at {line.place}" if line else reason
             if self._strict:
                 raise NoTrueGraph(self.fallback_reason)
 

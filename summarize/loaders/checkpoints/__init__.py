@@ -16,6 +16,7 @@ from summarize.loaders.checkpoints.parts import Parts, divided
 from summarize.loaders.checkpoints.stored import Stored
 from summarize.loaders.checkpoints.tree import graph_of_tensors
 from summarize.records.graph import Graph, is_within, join_path, lineage
+from summarize.records.messages import Message
 from summarize.records.units import listing
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -45,7 +46,8 @@ def open_checkpoint(path: Path, part: str, *, trust: bool) -> Built | Graph:
         return Built(whole[name], is_fresh=False, notes=tuple(beside))
     network = [replace(tensor, keys=tensor.keys[len(taken) :]) for tensor in parts.network]
     graph = graph_of_tensors(f"{path.name}:{part}" if part else path.name, network)
-    return replace(graph, notes=(*_notes(path, part, name, parts), *graph.notes))
+    notes = [Message("source", note) for note in _notes(path, part, name, parts)]
+    return replace(graph, notes=(*notes, *graph.notes))
 
 
 def _contents(path: Path, trust: bool) -> tuple[list[Stored], dict[str, Any]]:

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from summarize.loaders.checkpoints.packed import unpacked
 from summarize.loaders.checkpoints.stored import Stored
 from summarize.records.graph import Graph, Module, Weight, lineage
+from summarize.records.messages import Message
 from summarize.records.units import listing, shape_text
 
 _BUFFER = re.compile(r"running_(mean|var)|inv_freq|(cos|sin)_cached|masked_bias|(\w*_)?mask")
@@ -43,7 +44,8 @@ def graph_of_tensors(title: str, stored: list[Stored]) -> Graph:
         f"{listing(unknown, 2)} may be packed in an unknown way, so the model may have more "
         "parameters than are counted."
     )
-    return Graph(tuple(modules), notes=(*[doubt] * bool(unknown), _GUESS))
+    notes = [doubt, _GUESS] if unknown else [_GUESS]
+    return Graph(tuple(modules), notes=tuple(Message("source", note) for note in notes))
 
 
 def _is_buffer(name: str, siblings: dict[str, Stored]) -> bool:

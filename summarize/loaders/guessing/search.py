@@ -11,8 +11,8 @@ from math import prod
 from typing import Any
 
 from summarize.capture.forward import RunOptions, RunResult
+from summarize.capture.input_search import inputs_behind, run_mending_inputs
 from summarize.capture.inputs import prepare_inputs
-from summarize.capture.retries import adjusting, inputs_behind
 from summarize.engine.tensors.meta import Shape
 from summarize.loaders.guessing import companions
 from summarize.loaders.guessing.declared import Declared, Medium, medium_of
@@ -128,7 +128,9 @@ class Search:
             guess = self.guess(plan, counts, {})
             inputs = prepare_inputs(declared.model, guess.sizes or None, None, guess.data, None)
             assert inputs is not None
-            run, _ = adjusting(declared.model, replace(inputs, batch_was_added=True), _SETUP)
+            run, _ = run_mending_inputs(
+                declared.model, replace(inputs, batch_was_added=True), _SETUP
+            )
             trial = Trial(plan, guess, run, counts)
             counts = {m: self._vectors(trial, m) or n for m, n in counts.items()}
             if counts == trial.counts and run.failure and len(counts) == 1:
@@ -182,7 +184,7 @@ class Search:
         if failure is None:
             yield from (varied(name)[0] for name in self._unused(trial))
             return
-        words = set(re.findall(r"\w+", f"{failure.error} {failure.location}"))
+        words = set(re.findall(r"\w+", f"{failure.error} {failure.line or ''}"))
         unused = [name for name in self._declared.arguments if name not in plan]
         added = [name for name in unused if name in words and not name.startswith(_NEVER_ADDED)]
         if "None" in str(failure.error) or not failure.function:

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from summarize.api.result import Summary, load
-from summarize.cli.arguments import given
 from summarize.loaders import Target
 from summarize.loaders.built import Built
 from summarize.loaders.checkpoints import is_index, open_checkpoint
 from summarize.loaders.code import model_in
+from summarize.records import saved
+from summarize.records.graph import Graph
+from summarize.records.view_options import ViewOptions
+
+Saved = tuple[Graph, ViewOptions]
 
 
-def opened(arguments: Namespace, target: Target) -> Built | Summary:
-    built = open_target(target, dict(arguments.arg), trust=arguments.trust)
-    options = given(arguments, "checkpointing", "quantize", "lora")
-    if not options:
-        return built
-    if isinstance(built, Summary):
-        raise ValueError(f"--{next(iter(options))} needs a model, and {target} holds none")
-    from summarize.loaders.tuning import tuned
-
-    return replace(built, model=tuned(built.model, **options))
-
-
-def open_target(target: Target, settings: dict[str, Any], *, trust: bool) -> Built | Summary:
+def open_target(target: Target, settings: dict[str, Any], *, trust: bool) -> Built | Saved:
     if target.kind == "code":
         return Built(*model_in(target.place, target.name, settings))
     if target.kind != "file":
@@ -43,7 +32,7 @@ def open_target(target: Target, settings: dict[str, Any], *, trust: bool) -> Bui
         )
     if path.suffix.lower() != ".json" or is_index(path):
         found = open_checkpoint(path, target.name, trust=trust)
-        return found if isinstance(found, Built) else Summary(found)
+        return found if isinstance(found, Built) else (found, ViewOptions())
     if target.name:
         raise ValueError(f"for a part of a saved summary, write {path} --focus {target.name}")
-    return load(path)
+    return saved.read(path)
