@@ -1,55 +1,78 @@
-"""Copies of the objects around a model, as far as a pass could tell them from the originals.
+"""A copy of the objects that a model holds, so that a pass can change them freely.
 
-An object is copied if it leads to a module or a tensor, or if only its holder refers to it, so that
-nobody can tell. All else keeps its identity: it is shared with the original, under a guard that
-undoes what the pass does to it.
+Containers, plain objects, arrays and random generators are copied. Methods, partials, closures and
+weak references are rebuilt to point at the copies. Everything else is shared with the original:
+classes, plain functions, Python modules, enums, constants, and objects with a lock, a handle or
+state in C.
+
+`copy.deepcopy` would take twice as long, and it leaves closures pointing at the original.
 """
 
 from __future__ import annotations
 
-import copy
+import dis
 import functools
+import random
 import sys
 import types
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from summarize.capture.guard import Guard
+from summarize.capture.arrays import CopiedGenerator, copy_of_array, is_array, is_generator
 from summarize.capture.references import (
     ATOMS,
-    CONTAINERS,
-    MAPPINGS,
-    OBJECTS_DEEP,
+    MAX_ITEMS,
     WEAK,
-    Reach,
-    base_of,
-    is_followed,
+    globals_named_by,
+    is_filled,
+    is_plain_object,
+    members_reached,
     referent,
-    scopes_of,
 )
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import attributes_of, is_record, slots_of, tuple_like
 
 T = TypeVar("T")
-# The reference count, as `map` sees it, of an object that only one container holds.
-_HELD_ONCE = max(map(sys.getrefcount, [[]]))
+# How many plain objects deep we copy: a module's caches and settings, and not the whole program.
+MAX_DEPTH = 8
+_MAPPINGS = (dict, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+_CONTAINERS = (*_MAPPINGS, list, deque, set, weakref.WeakSet)
+_BUILT_INS = (tuple, frozenset, functools.partial, random.Random, *WEAK)  # copied by `_other`
+# An object that holds one of their types may be talking to another thread or process.
+_PACKAGES_OF_HANDLES = {
+    "_io",
+    "_queue",
+    "_thread",
+    "multiprocessing",
+    "queue",
+    "socket",
+    "threading",
+}
 
 
 class Copier:
-    """Copies objects, keeping whatever sharing there is among them."""
+    """Copies each object once, so the copies refer to each other as the originals do.
 
-    def __init__(self) -> None:
-        self.originals: dict[int, Any] = {}  # by the id of each copy; alive, to keep their own ids
-        self.guard = Guard()
+    Attributes:
+        originals: The original for the id of each copy. It keeps them alive, so ids stay unique.
+        generators: The random generators that were copied.
+        attributes_before: Each original's table of attributes, and what it held before the pass.
+    """
+
+    def __init__(self, *, copies_large_arrays: bool) -> None:
+        self.originals: dict[int, Any] = {}
+        self.generators: list[CopiedGenerator] = []
+        self.attributes_before: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._copies: dict[int, Any] = {}
-        self._reach = Reach()
+        self._classes: set[type] = set()  # of the modules and objects that were met so far
+        self._copies_large_arrays = copies_large_arrays
+        self._only_redirects = False
 
-    def of(self, value: Any, depth: int = OBJECTS_DEEP, private: bool = False) -> Any:
-        """The value's twin, or the value. It is `private` if only its holder refers to it."""
+    def of(self, value: Any, depth: int = MAX_DEPTH) -> Any:
+        """The value's copy, or the value itself if it is of a kind that is shared."""
         kind: Any = type(value)
         if kind in ATOMS:
             return value
@@ -57,26 +80,44 @@ class Copier:
         if known is not None:
             return known
         if issubclass(kind, nn.Module):
-            return self._module(value)
+            return value if self._only_redirects else self._module(value)
         if issubclass(kind, Tensor):
-            return self._tensor(value)
-        if kind is types.FunctionType and torch_private.uncompiled(value) is not value:
-            return self.of(torch_private.uncompiled(value), depth)
-        twin = value
-        if (private and _is_plain_data(value)) or self._reach.leads_to_the_model(value, depth):
-            twin = self._copy(value, depth)
-        if twin is value:
-            self.guard.watch(value)
-        return self.keep(value, twin)
+            return value if self._only_redirects else self._tensor(value)
+        if issubclass(kind, _CONTAINERS):
+            return self._container(value, depth)
+        if is_plain_object(kind) and not issubclass(kind, _BUILT_INS) and not is_array(value):
+            return self._object(value, depth - 1) if depth else value
+        return self.remember(value, self._other(value, depth))
 
-    def keep(self, original: Any, twin: T) -> T:
-        self._copies[id(original)] = twin
-        self.originals[id(twin)] = original
-        return twin
+    def of_callback(self, callback: Any) -> Any:
+        """The copy of a hook, or of a function such as `step=`.
 
-    @property
-    def copies(self) -> list[Any]:
-        return [copy for key, copy in self._copies.items() if id(copy) != key]
+        These often gather results in a global list, so they get copies of the globals they name.
+        """
+        function = callback.func if type(callback) is functools.partial else callback
+        if type(function) is types.FunctionType and id(function) not in self._copies:
+            function = torch_private.uncompiled(function)
+            self._function(function, MAX_DEPTH, globals_named_by(function))
+        return self.of(callback)
+
+    def redirected(self, value: Any) -> Any:
+        """The value, or a copy of it if it leads to a module or a parameter that has been copied.
+
+        Other modules and tensors that it leads to are no part of this model, and stay as they are.
+        """
+        if not any(id(member) in self._copies for _, member in members_reached({"": value})):
+            return value
+        self._only_redirects = True
+        try:
+            return self.of(value)
+        finally:
+            self._only_redirects = False
+
+    def remember(self, original: Any, copy: T) -> T:
+        """Make `copy` the copy of `original`, and return it."""
+        self._copies[id(original)] = copy
+        self.originals[id(copy)] = original
+        return copy
 
     def _module(self, module: nn.Module) -> nn.Module:
         raise NotImplementedError
@@ -84,92 +125,162 @@ class Copier:
     def _tensor(self, tensor: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _copy(self, value: Any, depth: int) -> Any:
-        """A copy, or the value itself if it is of a kind that cannot be copied."""
-        kind = type(value)
-        if issubclass(kind, CONTAINERS):
-            return self._container(value, depth)
+    def _other(self, value: Any, depth: int) -> Any:
+        """The copy of anything but a module, a tensor, a mutable container or a plain object."""
+        kind: Any = type(value)
         if issubclass(kind, (tuple, frozenset)):
-            return tuple_like(kind, self._each(value, depth))
-        if kind is types.CellType:
-            cell = self.keep(value, types.CellType())
+            items = self._each(list(value), depth)
+            return value if _are_same(items, value) else tuple_like(kind, items)
+        if kind is types.FunctionType:
+            return self._function_if_needed(torch_private.uncompiled(value), depth)
+        if kind is types.MethodType:
+            return kind(self.of(value.__func__, depth), self.of(value.__self__, depth))
+        if kind is types.BuiltinMethodType:
+            owner = self.of(value.__self__, depth)
+            return value if owner is value.__self__ else getattr(owner, value.__name__)
+        if kind is functools.partial:
+            func, *args = self._each([value.func, *value.args], depth)
+            copy = self.remember(value, kind(func, *args, **self.of(value.keywords, depth)))
+            self._copy_attributes(value, copy, depth)
+            return copy
+        if kind is types.CellType and is_filled(value):
+            cell = self.remember(value, types.CellType())
             cell.cell_contents = self.of(value.cell_contents, depth)
             return cell
-        return self._object(value, depth - 1) if depth else value
+        if issubclass(kind, WEAK):
+            return self._weak_reference(value, depth)
+        if is_array(value):
+            return copy_of_array(value, even_if_large=self._copies_large_arrays)
+        if is_generator(value):
+            self.generators.append(CopiedGenerator(value))
+            return self.generators[-1].generator
+        return value
 
-    def _each(self, values: Iterable[Any], depth: int) -> list[Any]:
-        items = list(values)  # one more holder of each
-        counts = list(map(sys.getrefcount, items))
-        return [self.of(item, depth, n <= _HELD_ONCE + 1) for item, n in zip(items, counts)]
+    def _each(self, items: list[Any], depth: int) -> list[Any]:
+        if len(items) > MAX_ITEMS:
+            return items
+        return [item if type(item) in ATOMS else self.of(item, depth) for item in items]
 
     def _container(self, value: Any, depth: int) -> Any:
+        """The copy of a dict, list or set. No method of a subclass runs."""
         kind: Any = type(value)
-        base = base_of(value)
-        twin = self.keep(value, base.__new__(kind))
-        if issubclass(base, MAPPINGS):
-            base.__init__(twin, *[value.default_factory] if base is defaultdict else ())
-            for key, item in zip(base.keys(value), self._each(base.values(value), depth)):
-                base.__setitem__(twin, self.of(key, depth), item)
+        base: Any = _builtin_base(kind)
+        copy = self.remember(value, base.__new__(kind))
+        # The items are listed in one go, as another thread may be adding to them.
+        if issubclass(base, _MAPPINGS):
+            pairs = list(base.items(value))
+            base.__init__(copy, *([value.default_factory] if base is defaultdict else []))
+            keys = self._each([key for key, _ in pairs], depth)
+            for key, item in zip(keys, self._each([item for _, item in pairs], depth)):
+                base.__setitem__(copy, key, item)
         else:
-            limit = [value.maxlen] if base is deque else []
-            base.__init__(twin, self._each(value, depth), *limit)
+            items = self._each(list(base.__iter__(value)), depth)
+            base.__init__(copy, items, *([value.maxlen] if base is deque else []))
         if is_record(kind):
-            self._copy_attributes(value, twin, depth)
-        return twin
+            self._copy_attributes(value, copy, depth)
+        return copy
 
     def _object(self, value: Any, depth: int) -> Any:
         kind: Any = type(value)
-        if kind is types.MethodType:
-            return kind(torch_private.uncompiled(value.__func__), self.of(value.__self__, depth))
-        if kind is types.BuiltinMethodType:
-            return getattr(self.of(value.__self__, depth), value.__name__)
-        if kind is types.FunctionType:
-            return self._function(value, depth)
-        if issubclass(kind, WEAK):
-            target = self.of(referent(value), depth + 1)
-            return weakref.proxy(target) if kind in weakref.ProxyTypes else kind(target)
-        if kind is functools.partial:
-            func, *args = self._each((value.func, *value.args), depth)
-            twin = kind(func, *args, **self._container(value.keywords, depth))
-        elif not is_followed(kind):
-            return value
-        else:
-            self.guard.watch(kind)
-            try:
-                twin = copy.copy(value) if kind is types.SimpleNamespace else object.__new__(kind)
-            except TypeError:  # it has state in C
-                return value
-        self._copy_attributes(value, self.keep(value, twin), depth)
-        return twin
+        self._classes.add(kind)
+        attributes = attributes_of(value)
+        if _holds_a_handle(attributes) or self._is_constant(value, attributes):
+            return self.remember(value, value)
+        try:
+            copy = kind() if kind is types.SimpleNamespace else object.__new__(kind)
+        except TypeError:  # it has state in C
+            return self.remember(value, value)
+        self._copy_attributes(value, self.remember(value, copy), depth)
+        return copy
 
-    def _copy_attributes(self, value: Any, twin: Any, depth: int) -> None:
+    def _is_constant(self, value: object, attributes: dict[str, Any]) -> bool:
+        """Whether code may compare the object with a global or a class's attribute by identity.
+
+        That is so for a sentinel, which has no attributes, and for a name in capitals.
+        """
+        if not ATOMS.issuperset(map(type, attributes.values())):
+            return False
+        files = {sys.modules.get(kind.__module__) for kind in self._classes} - {None}
+        return any(
+            named is value and (name.isupper() or not attributes)
+            for scope in (*files, *self._classes)
+            for name, named in list(vars(scope).items())
+        )
+
+    def _copy_attributes(self, value: Any, copy: Any, depth: int) -> None:
         if type(value).__dictoffset__:
-            vars(twin).update(zip(vars(value), self._each(vars(value).values(), depth)))
-        self._copy_slots(value, twin, depth)
+            before = vars(value).copy()
+            self.attributes_before.append((vars(value), before))
+            vars(copy).update(zip(before, self._each(list(before.values()), depth)))
+        self._copy_slots(value, copy, depth)
 
-    def _copy_slots(self, value: Any, twin: Any, depth: int) -> None:
+    def _copy_slots(self, value: Any, copy: Any, depth: int) -> None:
         kind: Any = type(value)
-        filled = attributes_of(value)
+        filled = attributes_of(value) if slots_of(kind) else {}
         for name, slot in slots_of(kind):
             if name in filled:
-                slot.__set__(twin, self.of(filled[name], depth))
+                slot.__set__(copy, self.of(filled[name], depth))
 
-    def _function(self, function: types.FunctionType, depth: int) -> Any:
-        """A hook or a lambda that reaches twins where the original reaches the model."""
-        scope = function.__globals__
-        moved = [name for name in next(scopes_of(function), (scope, ()))[1] if name in scope]
+    def _weak_reference(self, weak: Any, depth: int) -> Any:
+        original = referent(weak)
+        target = self.of(original, depth)
+        if target is original:
+            return weak
+        return weakref.proxy(target) if type(weak) in weakref.ProxyTypes else type(weak)(target)
+
+    def _function_if_needed(self, function: types.FunctionType, depth: int) -> Any:
+        """A function is often compared by identity, so it is only copied if it has state."""
+        if id(function) in self._copies:
+            return self._copies[id(function)]
+        if any(members_reached({"": function})):
+            return self._function(function, depth, globals_named_by(function))
+        if "<locals>" not in function.__qualname__:
+            return function
+        copy = self._function(function, depth, {})
+        if _are_same(_state_of(copy), _state_of(function)) and not _sets_nonlocal(function):
+            del self.originals[id(copy)]
+            return function
+        return copy
+
+    def _function(self, function: types.FunctionType, depth: int, named: dict[str, Any]) -> Any:
+        """A function with copies of its closure, of its defaults and of the `named` globals."""
+        scope = dict(function.__globals__) if named else function.__globals__
         cells = tuple(self.of(cell, depth) for cell in function.__closure__ or ())
-        twin = types.FunctionType(function.__code__, dict(scope) if moved else scope, closure=cells)
-        self.keep(function, functools.update_wrapper(twin, function))
-        twin.__dict__ = self._container(vars(function), depth)
-        twin.__defaults__ = self.of(function.__defaults__, depth)
-        twin.__kwdefaults__ = self.of(function.__kwdefaults__, depth)
-        twin.__globals__.update({name: self.of(scope[name], depth) for name in moved})
-        return twin
+        copy = types.FunctionType(function.__code__, scope, closure=cells)
+        self.remember(function, functools.update_wrapper(copy, function))
+        copy.__dict__ = self.of(vars(function), depth)
+        copy.__defaults__ = self.of(function.__defaults__, depth)
+        copy.__kwdefaults__ = self.of(function.__kwdefaults__, depth)
+        scope.update({name: self.of(value, depth) for name, value in named.items()})
+        return copy
 
 
-def _is_plain_data(value: Any) -> bool:
-    """Whether a copy is as good as the original, unlike one of a function or a table's key."""
-    kind: Any = type(value)
-    is_data = issubclass(kind, CONTAINERS) or is_followed(kind)
-    return is_data and not weakref.getweakrefcount(value)
+@functools.lru_cache(maxsize=1024)
+def _builtin_base(kind: type) -> type:
+    """The nearest container class of Python's own that this class inherits from."""
+    packages = ("builtins", "collections", "weakref", "_weakrefset")
+    return next(b for b in kind.__mro__ if b.__module__ in packages and issubclass(b, _CONTAINERS))
+
+
+def _holds_a_handle(attributes: dict[str, Any]) -> bool:
+    """Whether an object has a lock, a queue or a file, and no module or tensor beside it."""
+    kinds = set(map(type, attributes.values()))
+    packages = {str(kind.__module__).partition(".")[0] for kind in kinds}
+    is_part_of_the_model = any(issubclass(kind, (nn.Module, Tensor)) for kind in kinds)
+    return not (packages.isdisjoint(_PACKAGES_OF_HANDLES) or is_part_of_the_model)
+
+
+def _state_of(function: types.FunctionType) -> list[Any]:
+    cells = [cell.cell_contents for cell in function.__closure__ or () if is_filled(cell)]
+    keyword_defaults = function.__kwdefaults__ or {}
+    return [*cells, function.__defaults__, *keyword_defaults.values(), *vars(function).values()]
+
+
+def _sets_nonlocal(function: types.FunctionType) -> bool:
+    outer = function.__code__.co_freevars
+    instructions = dis.get_instructions(function) if outer else ()
+    return any(i.opname == "STORE_DEREF" and i.argval in outer for i in instructions)
+
+
+def _are_same(items: Any, others: Any) -> bool:
+    return all(item is other for item, other in zip(items, others))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,45 +9,36 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from summarize.capture.forward import hooked
 from summarize.capture.inputs import Inputs, InputSpec
 from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording.recorder import Recorder
+from summarize.capture.running import CopyInUse, run_on_copy
 from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.operators.schema import flatten
 from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.records import symptoms
+from summarize.records.graph import reachable
 
 
 def probe_dtypes(model: nn.Module, inputs: Inputs) -> dict[str, InputSpec]:
     """The inputs that some step refused as floats, each with a dtype that the step took."""
     dispatch_mode = ShapeMode(may_execute=False)
-    found = _follow(dispatch_mode, model, inputs)
-    dispatch_mode.settle(failed=False)
-    return found
+    guessed = {name: spec for name, spec in inputs.specs.items() if not spec.fixed}
+    tracer = _CastingTracer(Recorder(dispatch_mode), guessed)
+
+    def follow(in_use: CopyInUse) -> dict[str, InputSpec]:
+        tracer.recorder.start(in_use.model, in_use.arguments)
+        # The next pass will report any error.
+        with suppress(Exception), in_use.running("same", gradients=False), tracer:
+            in_use.call()
+        return tracer.found
+
+    return run_on_copy(model, inputs, ModelCopy(dispatch_mode), tracer, follow)
 
 
-def _follow(dispatch_mode: ShapeMode, model: nn.Module, inputs: Inputs) -> dict[str, InputSpec]:
-    twin, recorder = ModelCopy(dispatch_mode), Recorder(dispatch_mode)
-    probe = _Probe(recorder, {name: b for name, b in inputs.specs.items() if not b.fixed})
-    with hooked(twin, probe, model) as copy:
-        arguments = inputs.realize(dispatch_mode, twin)
-        twin.seal()
-        recorder.add_inputs(arguments)
-        args, kwargs = inputs.split(arguments)
-        with (
-            suppress(Exception),
-            torch.no_grad(),
-            dispatch_mode,
-            probe,
-        ):  # the next pass will report it
-            copy(*args, **kwargs)
-        return probe.found
-
-
-class _Probe(HookTracer):
-    """Where a function refuses a float that comes from a made-up input, casts it and goes on."""
+class _CastingTracer(HookTracer):
+    """A tracer that casts a made-up float input where a function refuses it, and goes on."""
 
     def __init__(self, recorder: Recorder, guessed: dict[str, InputSpec]) -> None:
         super().__init__(recorder)
@@ -63,7 +53,7 @@ class _Probe(HookTracer):
                 raise
             dtype = torch.bool if symptoms.needs_booleans(error) else torch.int64
             for operand in flatten([args, list(kwargs.values())]):
-                name = next(self._inputs_behind(operand), None)
+                name = self._nearest_guessed_input(operand)
                 if name is not None and operand.is_floating_point():
                     with suppress(Exception):
                         cast = self._with_cast(operand, dtype, (args, kwargs))
@@ -77,11 +67,7 @@ class _Probe(HookTracer):
             cast = operand.to(dtype)
         return torch_private.map_instances(Tensor, lambda t: cast if t is operand else t, arguments)
 
-    def _inputs_behind(self, tensor: Tensor) -> Iterator[str]:
-        reached = self.dispatch_mode.state_of(tensor).origins()
-        seen = set(reached)
-        for step in reached:
-            if step.kind == "input" and step.name in self._guessed:
-                yield step.name
-            reached += [source for source in step.sources if source not in seen]
-            seen.update(step.sources)
+    def _nearest_guessed_input(self, tensor: Tensor) -> str | None:
+        origins = self.dispatch_mode.state_of(tensor).origins()
+        inputs = (s.name for s in reachable(origins, lambda s: s.sources) if s.kind == "input")
+        return next((name for name in inputs if name in self._guessed), None)

@@ -22,7 +22,7 @@ from summarize.records.messages import INPUT_SIZE, Message
 from summarize.records.units import shape_text
 
 _INTEGER_NAMES = ("_ids", "attention_mask", "lengths")
-# What these hold for one whole sequence, which is what a size stands for.
+# A size stands for sequences without padding. Arguments with these names then hold this value.
 _UNPADDED = {"attention_mask": 1, "padding_mask": 0, "type_ids": 0}
 _BATCH = re.compile(r"(?i)b|bsz?|.*batch.*")
 _NO_BATCH = re.compile(r"(?i)[tslhw]|.*(seq|len|time|tokens).*")
@@ -39,7 +39,7 @@ class InputSpec:
 
 
 class Change(NamedTuple):
-    """Every input that has the size `before` in this axis is to get `after`."""
+    """A change of size: every input whose size in this axis is `before` is to get `after`."""
 
     axis: int
     before: int
@@ -48,7 +48,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """All arguments by name. The first `positional` of them are passed without it."""
+    """The arguments for `forward`, by name. The first `positional` of them are passed in order."""
 
     arguments: dict[str, Any]
     positional: int
@@ -104,20 +104,23 @@ class Inputs:
     def with_specs(self, specs: Mapping[str, InputSpec]) -> Inputs:
         return replace(self, arguments={**self.arguments, **specs})
 
-    def realize(self, dispatch_mode: RecordingMode, twin: ModelCopy) -> dict[str, Any]:
+    def realize(self, dispatch_mode: RecordingMode, copy: ModelCopy) -> dict[str, Any]:
+        """The arguments for a pass: copies of the given ones, and made-up ones for sizes."""
+
         def made_up(name: str, like: InputSpec | Tensor) -> Tensor:
             shape = self._changed(tuple(like.shape))
             meta = TensorMeta(shape, contiguous_strides(shape), like.dtype, self.device)
-            return dispatch_mode.made_up(
-                meta, next((v for k, v in _UNPADDED.items() if k in name), None)
-            )
+            fill = next((value for part, value in _UNPADDED.items() if part in name), None)
+            return dispatch_mode.made_up(meta, fill)
 
-        for name, value in self.arguments.items() if self.change else ():
+        for name, value in self.arguments.items():
             for tensor in tensors_in(value):
-                if self._changed(tuple(tensor.shape)) != tensor.shape:
-                    twin.keep(tensor, made_up(name, tensor).requires_grad_(tensor.requires_grad))
+                if self.change and self._changed(tuple(tensor.shape)) != tensor.shape:
+                    copy.remember(
+                        tensor, made_up(name, tensor).requires_grad_(tensor.requires_grad)
+                    )
         return {
-            name: made_up(name, value) if type(value) is InputSpec else twin.of(value)
+            name: made_up(name, value) if type(value) is InputSpec else copy.of(value)
             for name, value in self.arguments.items()
         }
 
@@ -127,6 +130,7 @@ class Inputs:
         return (*shape[:axis], after, *shape[axis + 1 :]) if is_changed else shape
 
     def split(self, realized: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The result of `realize` as `args` and `kwargs`."""
         items = list(realized.items())
         return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
 
@@ -140,7 +144,10 @@ def prepare_inputs(
     dtypes: Any,
     axes: Any = None,
 ) -> Inputs | None:
-    """None when no input was given. Sizes may have names only if `axes` is a mapping."""
+    """The inputs that `summary`'s arguments describe, or None if they describe none.
+
+    Sizes may have names only if `axes` is a mapping.
+    """
     if input_size is not None and input_data is not None:
         raise ValueError(
             "give input_size or input_data, not both; more tensors can go in input_kwargs"

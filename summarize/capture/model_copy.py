@@ -1,7 +1,7 @@
 """A disposable copy of a model and its inputs.
 
-The forward pass runs on the twin, so other threads can go on using the original. Modules are
-copied, and the engine supplies a stand-in for each tensor.
+A pass runs on the copy, so the model stays as it was and other threads can go on using it. No
+weight is copied: the dispatch mode supplies a stand-in for each tensor.
 """
 
 from __future__ import annotations
@@ -17,14 +17,8 @@ from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from summarize.capture.copier import Copier
-from summarize.capture.references import (
-    ATOMS,
-    OBJECTS_DEEP,
-    SEQUENCES,
-    SETS,
-    base_of,
-)
+from summarize.capture.copier import MAX_DEPTH, Copier
+from summarize.capture.references import ATOMS
 from summarize.capture.unpacking import Unpacker
 from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.shape_mode import ShapeMode
@@ -33,169 +27,155 @@ from summarize.engine.tensors.containers import slots_of
 from summarize.engine.tensors.meta import meta_of
 from summarize.process.progress import pulse
 
-_TABLES = frozenset({OrderedDict, dict})
-_OTHER_TABLES = (
-    *torch_private.HOOK_TABLES,
-    *torch_private.SIDE_TABLES,
-    torch_private.UNSAVED_BUFFERS,
-)
+_DICTS = frozenset({OrderedDict, dict})
+_OTHER_TABLES = (*torch_private.SIDE_TABLES, torch_private.UNSAVED_BUFFERS)
 
 
 class ModelCopy(Copier):
-    """Copies modules and tensors, and with them all that they hold."""
+    """Copies modules and tensors, and with them all that they hold.
+
+    Attributes:
+        modules: The copies of all modules that were met, registered or not.
+        is_for_debugger: Set it after a failure, so that `discard` leaves the modules whole.
+    """
 
     def __init__(self, dispatch_mode: RecordingMode, *, trusts_users_layers: bool = True) -> None:
-        super().__init__()
-        self._dispatch_mode = dispatch_mode
+        self._is_real = not isinstance(dispatch_mode, ShapeMode)
+        super().__init__(copies_large_arrays=self._is_real)
         self.modules: list[nn.Module] = []
         self.unpacker = Unpacker(dispatch_mode, trusts_users_layers=trusts_users_layers)
-        self.has_meta_tensors = False
-        self._replaceable: list[Tensor] = []
-        self._tables_met: list[dict[str, Any]] = []  # the originals' own
+        self.has_meta_tensors = self.is_for_debugger = False
+        self._dispatch_mode = dispatch_mode
+        self._other_tensors: list[Tensor] = []  # the originals that are not parameters
         unused: OrderedDict[int, Any] = OrderedDict()
         self._side_tables: dict[str, Any] = dict.fromkeys(torch_private.SIDE_TABLES, unused)
 
-    def seal(self) -> None:
-        """Get ready for the pass, once all is copied."""
-        self.guard.tables.watch(self._tables_met)
-        holders = self.guard.module_holders.copy()
-        self.guard.watch_modules()
-        for holder in holders:
-            self._introduce_twins(holder)
-        # A tensor that `forward` replaces has to die, as it would in a real run.
-        for tensor in self._replaceable:
-            twin = self._copies[id(tensor)]
-            forget = functools.partial(self.originals.pop, id(twin))
-            self._copies[id(tensor)] = weakref.ref(twin, forget)
+    def finish(self) -> None:
+        """Stop copying. A tensor that `forward` replaces can then die, as in a real run."""
+        for tensor in self._other_tensors:
+            copy = self._copies[id(tensor)]
+            forget = functools.partial(self.originals.pop, id(copy))
+            self._copies[id(tensor)] = weakref.ref(copy, forget)
+        self._other_tensors.clear()
 
-    def discard(self, *, for_debugger: bool) -> None:
-        """Undo the pass, and free the twin's memory now: its modules are in reference cycles."""
-        self.guard.restore()
-        for module in () if for_debugger else self.modules:
-            vars(module).clear()
+    def discard(self) -> None:
+        """Free the copy's memory now. Its modules are in reference cycles, which would delay it."""
+        if not self.is_for_debugger:
+            for module in self.modules:
+                vars(module).clear()
         self._copies.clear()
-
-    def _introduce_twins(self, holder: Any) -> None:
-        """Make a class's or a file's own list of the modules one of their twins."""
-        base = base_of(holder)
-        if issubclass(base, SETS):
-            base.update(holder, list(map(self._known, holder)))
-            return
-        for key, item in list(base.items(holder) if base not in SEQUENCES else enumerate(holder)):
-            base.__setitem__(holder, self._known(key), self._known(item))
-
-    def _known(self, value: Any) -> Any:
-        return self._copies.get(id(value), value)
+        self.attributes_before.clear()
 
     def _tensor(self, tensor: Tensor) -> Tensor:
         kind: Any = type(tensor)
         attributes = vars(tensor)
-        twin: Tensor | None = None
         if attributes or (kind is not nn.Parameter and kind is not Tensor):
             if is_lazy(tensor):
-                twin = kind(tensor.requires_grad, tensor.device, tensor.dtype)
-            else:
-                twin = self.unpacker.tensor(tensor)
-            if twin is not None:
-                return self.keep(tensor, twin)
+                lazy: Tensor = kind(tensor.requires_grad, tensor.device, tensor.dtype)
+                return self.remember(tensor, lazy)
+            if (unpacked := self.unpacker.tensor(tensor)) is not None:
+                return self.remember(tensor, unpacked)
         if tensor.is_meta:
             self.has_meta_tensors = True
-        twin = self.keep(tensor, self._dispatch_mode.stand_in_for(tensor))
-        if twin is tensor:
-            return twin
+        copy = self.remember(tensor, self._dispatch_mode.stand_in_for(tensor))
+        if copy is tensor:
+            return copy
         for name in attributes:
-            vars(twin).setdefault(name, self.of(attributes[name]))
+            vars(copy).setdefault(name, self.of(attributes[name]))
         if kind is not nn.Parameter:
-            self._replaceable.append(tensor)
-        if tensor.is_leaf and tensor.grad is not None and tensor.device == twin.device:
-            twin.grad = tensor.grad.detach()  # the engines protect a tensor from outside
-        return twin
+            self._other_tensors.append(tensor)
+        if tensor.is_leaf and tensor.grad is not None and tensor.device == copy.device:
+            copy.grad = self._dispatch_mode.stand_in_for_gradient(tensor.grad)
+        return copy
 
     def _module(self, module: nn.Module) -> nn.Module:
         kind: Any = type(module)
-        scripted = issubclass(kind, ScriptModule)
-        twin: nn.Module = (
-            torch_private.copy_script_module(module, self.of) if scripted else object.__new__(kind)
-        )
-        self.modules.append(self.keep(module, twin))
-        if scripted:
-            return twin
-        source = self.unpacker.attribute_values(module)
-        self._tables_met.append(vars(module))
-        copies = self._tables(source)
-        names = []
-        for name in filterfalse(copies.__contains__, source):
-            held = type(source[name])
-            if held not in ATOMS and not (
-                held is tuple and ATOMS.issuperset(map(type, source[name]))
-            ):
-                names.append(name)
-        if names:  # before the twin refers to them too, which would make none of them private
-            copies.update(zip(names, self._each(map(source.get, names), OBJECTS_DEEP)))
-        vars(twin).update(source | copies)
+        if issubclass(kind, ScriptModule):
+            script = torch_private.copy_script_module(module, self.of)
+            self.modules.append(self.remember(module, script))
+            return script
+        copy: nn.Module = self.remember(module, object.__new__(kind))
+        self.modules.append(copy)
+        self._classes.add(kind)
+        self.attributes_before.append((vars(module), vars(module).copy()))
+        state = vars(copy)
+        state.update(self.unpacker.attribute_values(module))
+        if self._is_real and self.unpacker.is_sharded:
+            raise ValueError("a sharded model cannot run alone: leave out execute and values")
+        tables = self._tables(state)
+        for name in list(filterfalse(tables.__contains__, state)):
+            value = state[name]
+            # Nearly all are numbers or tuples of numbers, for which a call would take too long.
+            is_atom = type(value) in ATOMS
+            if not (is_atom or (type(value) is tuple and ATOMS.issuperset(map(type, value)))):
+                state[name] = self.of(value)
+        state.update(tables)
         if slots_of(kind):
-            self._copy_slots(module, twin, OBJECTS_DEEP)
-        if _needs_disarming(kind):
-            self._disarm(twin)
-        self.unpacker.complete(module, twin)
-        return twin
+            self._copy_slots(module, copy, MAX_DEPTH)
+        if _reaches_real_memory(kind):
+            self._keep_off_real_memory(copy)
+        self.unpacker.complete(module, copy)
+        return copy
 
-    def _tables(self, source: dict[str, Any]) -> dict[str, Any]:
+    def _tables(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Copies of the tables that every module has. Most of a module is these, and empty."""
         tables = self._side_tables.copy()
-        for name in torch_private.HOOK_TABLES:
-            tables[name] = OrderedDict()
         tables[torch_private.UNSAVED_BUFFERS] = set()
-        if torch_private.COMPILED_CALL in source:
+        if torch_private.COMPILED_CALL in attributes:
             tables[torch_private.COMPILED_CALL] = None
-        if source[torch_private.CHILDREN]:
+        if attributes[torch_private.CHILDREN]:
             pulse()
         for name in torch_private.MEMBER_TABLES:
-            members = source[name]
-            if type(members) in _TABLES:
-                self._tables_met.append(members)
-                table = tables[name] = members.copy()
-                if members:
-                    self.keep(members, table)
-                    for key, member in members.items():
+            members = attributes[name]
+            if type(members) in _DICTS:
+                before = members.copy()
+                self.attributes_before.append((members, before))
+                table = tables[name] = before.copy()
+                if before:
+                    self.remember(members, table)
+                    for key, member in before.items():
                         table[key] = self.of(member)
-        for name in filter(source.get, _OTHER_TABLES):
-            tables[name] = self._container(source[name], OBJECTS_DEEP)
+        for name in torch_private.HOOK_TABLES:
+            hooks = attributes.get(name)
+            tables[name] = self._hooks(hooks) if hooks else OrderedDict()
+        for name in filter(attributes.get, _OTHER_TABLES):
+            tables[name] = self.of(attributes[name])
         return tables
 
-    def _disarm(self, twin: nn.Module) -> None:
-        """Replace what would compile, or reach the real weights or real memory."""
-        state, kind = vars(twin), type(twin)
-        if (inner := torch_private.wrapped_module(twin)) is not None:
+    def _hooks(self, hooks: dict[int, Any]) -> Any:
+        table = self.of(hooks, 0) if id(hooks) in self._copies else OrderedDict()
+        self.remember(hooks, table)
+        table.update({key: self.of_callback(hook) for key, hook in list(hooks.items())})
+        return table
+
+    def _keep_off_real_memory(self, copy: nn.Module) -> None:
+        """Replace the methods that would compile, or reach the real weights or real memory."""
+        state = vars(copy)
+        if (inner := torch_private.wrapped_module(copy)) is not None:
             state["forward"] = inner.__call__
-        if issubclass(kind, nn.RNNBase):
+        if isinstance(copy, nn.RNNBase):
             state["flatten_parameters"] = lambda: None
-        if issubclass(kind, LazyModuleMixin) and isinstance(self._dispatch_mode, ShapeMode):
+        if isinstance(copy, LazyModuleMixin) and isinstance(self._dispatch_mode, ShapeMode):
             for table in (state[torch_private.PARAMETERS], state[torch_private.BUFFERS]):
                 for name in [name for name, tensor in table.items() if is_lazy(tensor)]:
                     table[name].materialize = functools.partial(
-                        _materialize, self._dispatch_mode, table, name
+                        _materialize_lazy, self._dispatch_mode, table, name
                     )
 
 
 @functools.lru_cache(maxsize=1024)
-def _needs_disarming(kind: type) -> bool:
+def _reaches_real_memory(kind: type) -> bool:
     return issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or torch_private.is_wrapper(kind)
 
 
-def _materialize(
-    dispatch_mode: ShapeMode,
-    table: Any,
-    name: str,
-    shape: Any,
-    device: Any = None,
-    dtype: Any = None,
+def _materialize_lazy(
+    mode: ShapeMode, table: Any, name: str, shape: Any, device: Any = None, dtype: Any = None
 ) -> None:
-    """What a lazy parameter's `materialize` does, for a shape-only one."""
+    """What a lazy parameter's `materialize` does, with a shape-only tensor as the result."""
     lazy = table[name]
     with torch_private.plain_torch():
         meta = meta_of(lazy.data, device).fresh(shape, dtype)
-    shape_tensor = table[name] = dispatch_mode.made_up(meta)
+    tensor = table[name] = mode.made_up(meta)
     if isinstance(lazy, nn.Parameter):
-        dispatch_mode.make_weight(shape_tensor)
-        shape_tensor.requires_grad_(lazy.requires_grad)
+        mode.make_weight(tensor)
+        tensor.requires_grad_(lazy.requires_grad)

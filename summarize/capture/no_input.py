@@ -10,16 +10,19 @@ import torch
 from torch import fx, nn
 from torch.fx.proxy import GraphAppendingTracer
 
-from summarize.capture.forward import TracerName, hooked, set_mode
+from summarize.capture.forward import TracerName
+from summarize.capture.inputs import Inputs
 from summarize.capture.model_copy import ModelCopy
-from summarize.capture.recording import callsite
+from summarize.capture.recording import bytecode
 from summarize.capture.recording.assemble import assemble
-from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import Recorder, is_builtin_layer
+from summarize.capture.recording.source_lines import line_that_raised
+from summarize.capture.running import CopyInUse, run_on_copy
 from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.dataflow import Step
 from summarize.engine.operators.names import function_name
 from summarize.engine.shape_mode import ShapeMode
+from summarize.engine.tensors.meta import CPU
 from summarize.records.graph import Graph
 from summarize.records.messages import (
     INPUT_SIZE,
@@ -33,33 +36,42 @@ _REARRANGING |= {"squeeze", "unsqueeze", "expand", "unbind", "chunk", "split", "
 
 
 def symbolic_trace(model: nn.Module, mode: str, tracer: TracerName) -> Graph:
-    """The model's records. Modules that fx cannot enter stay closed, and a note says so."""
-    closed: dict[type, str] = {}
+    """The model's records, from a call with torch.fx proxies.
+
+    When a module fails, the call is repeated with its class left closed, and a note says so.
+    """
+    closed: dict[type, str] = {}  # each with the reason
     while True:
-        recorder = Recorder(ShapeMode(may_execute=False))
-        sketcher, twin, reason = _Sketcher(recorder, closed), ModelCopy(recorder.dispatch_mode), ""
-        with hooked(twin, sketcher, model) as copy:
-            twin.seal()
-            try:
-                with torch.no_grad(), recorder.dispatch_mode:
-                    set_mode(recorder, copy, mode)
-                    with recorder.dispatch_mode.aside():
-                        if tracer != "hooks":
-                            sketcher.trace(copy)
-            except Exception as error:
-                reason = _reason(error)
-                if sketcher.culprit is not None and sketcher.culprit not in closed:
-                    closed[sketcher.culprit] = reason
-                    continue
-                recorder.steps, recorder.frames = [], []
-            if reason and tracer == "fx":
-                raise error_with_terms(
-                    fx.proxy.TraceError, _notes(reason, closed)[0], " Give ", INPUT_SIZE, "."
-                )
-            module_index = ModuleIndex(
-                recorder, {"": copy}, twin.originals, twin.unpacker.weight_formats
-            )
-            return assemble(recorder, module_index, "structure", "fx", _notes(reason, closed))
+        if graph := _trace_once(model, mode, tracer, closed):
+            return graph
+
+
+def _trace_once(
+    model: nn.Module, mode: str, tracer_name: TracerName, closed: dict[type, str]
+) -> Graph | None:
+    """The records, or None if another class had to be added to `closed`."""
+    recorder = Recorder(ShapeMode(may_execute=False))
+    tracer = _SymbolicTracer(recorder, closed)
+
+    def follow(in_use: CopyInUse) -> Graph | None:
+        reason = ""
+        recorder.start(in_use.model, {})
+        try:
+            with in_use.running(mode, gradients=False), recorder.dispatch_mode.aside():
+                if tracer_name != "hooks":
+                    tracer.trace(in_use.model)
+        except Exception as error:
+            reason = _reason(error)
+            if tracer.failed_class is not None and tracer.failed_class not in closed:
+                closed[tracer.failed_class] = reason
+                return None
+            recorder.steps, recorder.calls = [], []
+        notes = _notes(reason, closed)
+        if reason and tracer_name == "fx":
+            raise error_with_terms(fx.proxy.TraceError, notes[0], " Give ", INPUT_SIZE, ".")
+        return assemble(recorder, in_use.module_index(), "structure", "fx", notes)
+
+    return run_on_copy(model, Inputs({}, 0, CPU), ModelCopy(recorder.dispatch_mode), tracer, follow)
 
 
 def _notes(reason: str, closed: dict[type, str]) -> list[Message]:
@@ -78,26 +90,26 @@ def _reason(error: Exception) -> str:
     """Where the trace stopped. The error's own words are about proxies, and would only confuse."""
     if isinstance(error, NotImplementedError):
         return "`forward` is not implemented"
-    line = callsite.line_that_raised(error)
+    line = line_that_raised(error)
     return f"it stops at {line.place if line else 'a call into torch'}"
 
 
-class _Unknown(fx.Proxy):
-    """A tensor of unknown shape."""
+class _TensorProxy(fx.Proxy):
+    """A proxy that refuses a test of its type, as it would not pass for a tensor."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if callsite.caller_tests_a_type():
+        if bytecode.caller_tests_a_type():
             raise fx.proxy.TraceError("a proxy would take the wrong branch")
-        return _Unknown
+        return _TensorProxy
 
 
-class _Sketcher(HookTracer):
-    """Calls the model with proxies. `culprit` is the class of the innermost module that failed."""
+class _SymbolicTracer(HookTracer):
+    """Calls the model with proxies. `failed_class` is that of the innermost module to fail."""
 
     def __init__(self, recorder: Recorder, closed: Collection[type]) -> None:
         super().__init__(recorder)
-        self.culprit: type | None = None
+        self.failed_class: type | None = None
         self._closed = closed
         self._proxies = _ProxyTracer(self._add_op)
         self._steps: dict[fx.Node, Step] = {}
@@ -122,16 +134,16 @@ class _Sketcher(HookTracer):
         self, module: nn.Module, call: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
         recorder = self.recorder
-        frame = recorder.enter(module, (), {})
+        module_call = recorder.enter(module, (), {})
         try:
-            if frame.parent and (is_builtin_layer(module) or self._is_closed(module)):
+            if module_call.parent and (is_builtin_layer(module) or self._is_closed(module)):
                 return self._proxy_for(recorder.new_step("layer", ""), (args, kwargs))
             return call(*args, **kwargs)
         except Exception:
-            self.culprit = self.culprit or (type(module) if frame.parent else None)
+            self.failed_class = self.failed_class or (type(module) if module_call.parent else None)
             raise
         finally:
-            recorder.abandon(frame)
+            recorder.abandon(module_call)
 
     def _is_closed(self, module: nn.Module) -> bool:
         return type(module) in self._closed or next(module.children(), None) is None
@@ -145,7 +157,7 @@ class _Sketcher(HookTracer):
         node = self._proxies.graph.placeholder("value")
         self._steps[node] = step
         self.recorder.steps.append(step)
-        return _Unknown(node, self._proxies)
+        return _TensorProxy(node, self._proxies)
 
     def _add_op(self, node: fx.Node) -> None:
         target: Any = node.args[1] if node.target is getattr else node.target
@@ -179,4 +191,4 @@ class _ProxyTracer(GraphAppendingTracer):
         )
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Unknown(node, self)
+        return _TensorProxy(node, self)

@@ -3,96 +3,106 @@
 from __future__ import annotations
 
 import functools
-import site
+import inspect
 import sys
-import sysconfig
 import types
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from summarize.engine.tensors.containers import attributes_of, is_record
 from summarize.engine.tensors.weight_formats import SHARDING_AND_OFFLOADING
+from summarize.process.libraries import is_library_file
 
-# How far we follow objects from a module: to its caches and settings, not round the program.
-OBJECTS_DEEP = 4
+Member = nn.Module | nn.Parameter
 ATOMS = frozenset(
     {int, float, bool, str, bytes, type(None), torch.dtype, torch.device, torch.Size, property}
 )
-MAPPINGS = (dict, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
-SETS = (set, weakref.WeakSet)
-SEQUENCES = (list, deque)
-CONTAINERS: tuple[type, ...] = (*MAPPINGS, *SETS, *SEQUENCES)
 WEAK: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
-_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+CONTAINERS = (dict, list, tuple, deque, set, frozenset, weakref.WeakSet)
+MAX_ITEMS = 10_000  # a larger container holds data and not state, so we do not look at its items
+_SEARCH_DEPTH = 4  # how many objects and functions may lie between a function and a module
 
 
-def held_by(value: Any) -> list[Any]:
-    """The objects that the value holds, leaving out numbers, text and their like."""
-    return [item for item in _parts(value) if type(item) not in ATOMS]
+def members_reached(starts: Mapping[str, Any]) -> Iterator[tuple[str, Member]]:
+    """The modules and parameters that these values lead to, under the names that code has for them.
+
+    The nearest come first. The search does not go on into a module.
+    """
+    seen: dict[int, object] = {}
+    pending = deque((name, start, _SEARCH_DEPTH) for name, start in starts.items())
+    while pending:
+        name, value, depth = pending.popleft()
+        if type(value) in ATOMS or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if issubclass(type(value), WEAK):
+            pending.append((name, referent(value), depth))
+        elif isinstance(value, Member):
+            yield name, value
+        elif isinstance(value, CONTAINERS):
+            items = list(value.items() if isinstance(value, dict) else enumerate(value))
+            if len(items) <= MAX_ITEMS:
+                pending += [(f"{name}[{key}]", item, depth) for key, item in items]
+        elif depth:
+            pending += [(inner, part, depth - 1) for inner, part in _named_parts(name, value)]
 
 
-def _parts(value: Any) -> list[Any]:
+def _named_parts(name: str, value: Any) -> list[tuple[str, Any]]:
+    """What a method, a partial, a function or a plain object refers to."""
     kind: Any = type(value)
-    if issubclass(kind, (*CONTAINERS, tuple, frozenset)):
-        own = attributes_of(value).values() if is_record(kind) else ()
-        return [*items_of(value), *own]
-    if kind is types.FunctionType:
-        return _parts_of_function(value)
-    if kind in (types.MethodType, types.BuiltinMethodType):
-        return [value.__self__]
-    if kind in (staticmethod, classmethod):
-        return [value.__func__]
+    if kind is types.MethodType:
+        return [(name or variable_for(value.__self__), value.__self__), (name, value.__func__)]
     if kind is functools.partial:
-        return [value.func, *value.args, *value.keywords.values()]
-    if kind is types.CellType:
-        return [] if value == types.CellType() else [value.cell_contents]
-    if issubclass(kind, WEAK):
-        return [referent(value)]
-    if issubclass(kind, nn.Module) or is_followed(kind):
-        return list(attributes_of(value).values())
-    return []
+        args = [(variable_for(arg), arg) for arg in value.args]
+        return [(name, value.func), *args, *value.keywords.items()]
+    if kind is types.FunctionType:
+        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
+        parts = [(key, cell.cell_contents) for key, cell in cells if is_filled(cell)]
+        parts += globals_named_by(value).items()
+        for file in [part for _, part in parts if type(part) is types.ModuleType]:
+            if is_the_users(file.__name__):  # as in `models.encoder`
+                parts += _named_in(value.__code__, vars(file)).items()
+        parameters = inspect.signature(value, follow_wrapped=False).parameters.values()
+        return parts + [(p.name, p.default) for p in parameters if p.default is not p.empty]
+    return list(attributes_of(value).items()) if is_plain_object(kind) else []
 
 
-def _parts_of_function(function: types.FunctionType) -> list[Any]:
-    if str(function.__module__).partition(".")[0] == "torch":
-        return []
-    named = [scope[name] for scope, names in scopes_of(function) for name in names if name in scope]
-    given = (function.__defaults__, function.__kwdefaults__, vars(function))
-    return [*(function.__closure__ or ()), *given, *named]
+def variable_for(value: object) -> str:
+    """A name for a value that the code gives none."""
+    return type(value).__name__.lower()
 
 
-def items_of(container: Any) -> list[Any]:
-    """The items, or the keys and then the values. No method of a subclass runs."""
-    base = base_of(container)
-    if issubclass(base, MAPPINGS):
-        return [*base.keys(container), *base.values(container)]
-    return list(base.__iter__(container))
+def is_filled(cell: types.CellType) -> bool:
+    """Whether a variable of a closure has been assigned."""
+    return cell != types.CellType()
 
 
-def base_of(container: object) -> Any:
-    """The nearest class of Python's own that the container is an instance of."""
-    kind: type = type(container)
-    return _builtin_base(kind)
+def globals_named_by(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that a function of the user's names. A library's function is given none."""
+    if is_library_file(function.__code__.co_filename):
+        return {}
+    return _named_in(function.__code__, function.__globals__)
+
+
+def _named_in(code: types.CodeType, scope: dict[str, Any]) -> dict[str, Any]:
+    return {name: scope[name] for name in names_in(code) if name in scope}
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    """The globals and attributes that the code names, with those of its inner functions."""
+    inner = [name for c in code.co_consts if type(c) is types.CodeType for name in names_in(c)]
+    return tuple(sorted({*code.co_names, *inner}))
 
 
 @functools.lru_cache(maxsize=1024)
-def _builtin_base(kind: type) -> type:
-    return next(
-        base
-        for base in kind.__mro__
-        if base.__module__ in ("builtins", "collections", "weakref", "_weakrefset")
-        and issubclass(base, (*CONTAINERS, tuple, frozenset))
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def is_followed(kind: type) -> bool:
-    """Whether instances are plain objects that can be a part of a model's state."""
+def is_plain_object(kind: type) -> bool:
+    """Whether instances only hold attributes, and so can be a part of a model's state."""
     return is_record(kind) and not kind.__module__.startswith(SHARDING_AND_OFFLOADING)
 
 
@@ -106,53 +116,7 @@ def referent(weak: Any) -> Any:
         return None
 
 
-def scopes_of(function: types.FunctionType) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
-    """The globals of the user's function and of the files that it names, and the names it uses."""
-    if not is_library_file(function.__code__.co_filename):
-        scope, names = function.__globals__, _names_in(function.__code__)
-        yield scope, names
-        for value in map(scope.get, names):
-            if type(value) is types.ModuleType and is_the_users(value.__name__):
-                yield vars(value), names
-
-
 def is_the_users(module_name: str) -> bool:
-    """Whether a Python module is not an installed library's."""
+    """Whether a Python module is the user's own, and not an installed library's."""
     path = getattr(sys.modules.get(module_name), "__file__", None)
     return not is_library_file(path) if path else module_name not in sys.builtin_module_names
-
-
-def is_library_file(path: str) -> bool:
-    return path.startswith((*_LIBRARIES, "<frozen"))
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    inner = [name for c in code.co_consts if type(c) is types.CodeType for name in _names_in(c)]
-    return tuple({*code.co_names, *inner})
-
-
-class Reach:
-    """Knows which objects lead to a module or a tensor.
-
-    A function is often compared by identity, so through one only modules and parameters count.
-    """
-
-    def __init__(self) -> None:
-        self._dead_ends: dict[tuple[int, bool], object] = {}
-
-    def leads_to_the_model(self, start: Any, depth: int) -> bool:
-        seen: dict[tuple[int, bool], object] = {}
-        pending = deque([(start, depth, False)])
-        while pending:
-            value, depth, in_function = pending.popleft()
-            kind, key = type(value), (id(value), in_function)
-            if issubclass(kind, (nn.Module, nn.Parameter if in_function else Tensor)):
-                return True
-            if key not in seen and key not in self._dead_ends:
-                seen[key] = value
-                depth -= not issubclass(kind, (*CONTAINERS, tuple, types.CellType))
-                in_function |= kind is types.FunctionType
-                pending += [(item, depth, in_function) for item in held_by(value) if depth >= 0]
-        self._dead_ends.update(seen)
-        return False

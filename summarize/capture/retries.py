@@ -34,6 +34,21 @@ _DEPENDS_ON_VALUES = Message(
 
 def capture(model: nn.Module, inputs: Inputs, options: RunOptions) -> tuple[RunResult, Inputs]:
     """The result of the best pass, and the inputs that gave it."""
+    run, mended = _run_until_it_works(model, inputs, options)
+    if run.may_notice_aliases:
+        # In this pass `layer(x) is x` holds, at the price of less exact edges.
+        other, other_inputs = _run_until_it_works(model, inputs, options._replace(aliases=False))
+        if _steps(other.graph) != _steps(run.graph):
+            run, mended = other, other_inputs
+    if mended.specs and run.read_made_up_values:
+        run = _checked_against_other_values(model, mended, run)
+    return run, mended
+
+
+def _run_until_it_works(
+    model: nn.Module, inputs: Inputs, options: RunOptions
+) -> tuple[RunResult, Inputs]:
+    """Try other inputs, then plain layers in place of quantized ones, and last a real run."""
     run, inputs = run_mending_inputs(model, inputs, options)
     if _lost_track_in_a_packed_layer(run):
         as_linear = options._replace(trusts_users_layers=False)
@@ -43,9 +58,7 @@ def capture(model: nn.Module, inputs: Inputs, options: RunOptions) -> tuple[RunR
             run, inputs = plain, mended
     may_run_for_real = options.may_execute and not options.real
     if run.failure and may_run_for_real and _is_worth_a_real_run(run, run.failure):
-        run, inputs = _run_for_real(model, inputs, options, run.failure)
-    if inputs.specs and run.read_made_up_values:
-        run = _checked_against_other_values(model, inputs, run)
+        return _run_for_real(model, inputs, options, run.failure)
     return run, inputs
 
 
@@ -117,6 +130,10 @@ def _checked_against_other_values(model: nn.Module, inputs: Inputs, run: RunResu
     if _shapes(other.graph) != _shapes(graph) and not graph.has_note("random_input"):
         return run.with_note(RANDOM_INPUT)
     return run
+
+
+def _steps(graph: Graph) -> object:
+    return [(n.name, n.settings, n.macs, [t.shape for t in n.outputs]) for n in graph.nodes]
 
 
 def _shapes(graph: Graph) -> object:

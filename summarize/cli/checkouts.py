@@ -72,7 +72,7 @@ def at_revision(work: Work, target: Target, revision: str) -> list[Row]:
 
 def _unless_from(working_tree: Path, work: Work, target: Target) -> list[Row]:
     if target.kind == "code" and not target.path:
-        from summarize.capture.references import is_library_file
+        from summarize.process.libraries import is_library_file
 
         package = target.place.partition(".")[0]
         file = getattr(importlib.util.find_spec(package), "origin", None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from summarize.engine.tensors.meta import TensorMeta, covers, may_overlap
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class MemoryTracker:
-    """The bytes of tensor storage alive, and a clock that ticks once an operator."""
+    """Counts the bytes of tensor storage that are alive. Its clock ticks once for each operator."""
 
     __slots__ = ("_freed", "_live", "_numbers", "_sizes", "clock", "history", "on_free", "peak")
 
@@ -45,13 +45,13 @@ class MemoryTracker:
                 self.history.append((self._numbers.pop(entry), 0))
 
     def keep_history(self) -> None:
-        """It starts with what is alive now."""
+        """Start `history`, with the storages that are alive now."""
         self._drop_freed()
         self._numbers = {entry: number for number, entry in enumerate(self._sizes)}
         self.history = list(enumerate(self._sizes.values()))
 
     def number_of(self, storage: Storage) -> int | None:
-        """What the history calls it."""
+        """The storage's number in `history`."""
         return self._numbers.get(storage._entry)
 
     def charge(self, entry: weakref.ref[Storage], nbytes: int) -> None:
@@ -68,10 +68,11 @@ class MemoryTracker:
 
 
 class Storage:
-    """One block of memory. It is on the ledger for as long as a tensor refers to it."""
+    """One block of memory. The memory tracker counts it for as long as a tensor refers to it."""
 
     __slots__ = (
-        "__weakref__ _entry born content is_constant is_own nbytes protected tracker writes".split()
+        *("__weakref__", "_entry", "born", "content", "nbytes", "tracker", "writes"),
+        *("is_borrowed", "is_constant", "is_own"),
     )
 
     def __init__(self, tracker: MemoryTracker, nbytes: int, content: Content | None = None) -> None:
@@ -79,7 +80,8 @@ class Storage:
         self.nbytes = nbytes
         self.content = content
         self.born = tracker.clock
-        self.protected = self.is_own = False  # whether a real run must not, or may, write to it
+        # In a real run: whether it is a weight of the user's, and whether the pass has made it.
+        self.is_borrowed = self.is_own = False
         self.is_constant = False  # made in this pass, from no input, weight, buffer or chance
         self.writes: list[tuple[int, TensorMeta, Step]] | None = None
         self._entry = weakref.ref(self, tracker.on_free)
@@ -91,7 +93,7 @@ class Storage:
 
 
 class TensorState:
-    """One tensor: a view of a storage, as `producer` left it at time `stamp`."""
+    """What we know of a tensor: a view of `storage`, as `producer` left it at time `stamp`."""
 
     __slots__ = ("meta", "node", "producer", "stamp", "storage", "weight")
 
@@ -104,9 +106,20 @@ class TensorState:
         self.node: fx.Node | None = None  # what stands for it in a torch.fx graph
 
     def claim(self, step: Step) -> None:
+        """Make the step the tensor's producer."""
         self.producer, self.stamp = step, self.storage.tracker.clock
 
+    def assign(self, other: TensorState) -> None:
+        """Follow `tensor.data = other`, after which the tensor is a view of other's storage."""
+        self.meta, self.storage = other.meta, other.storage
+        self.producer, self.stamp = other.producer, other.stamp
+        if self.weight is not None:
+            self.weight.assigned_by = other.producer
+        if other.weight is not None:
+            other.weight.used = True
+
     def record_write(self, step: Step) -> None:
+        """Note that the step has changed the tensor in place."""
         self.claim(step)
         storage = self.storage
         if storage.writes is None or self.meta.element_bytes() == storage.nbytes:
@@ -131,14 +144,19 @@ class TensorState:
 class WeightUse:
     """Stands for a parameter in the steps that read it, without keeping its memory alive."""
 
-    __slots__ = ("used",)
+    __slots__ = ("assigned_by", "meta", "used")
 
-    def __init__(self) -> None:
+    def __init__(self, meta: TensorMeta) -> None:
+        self.meta = meta  # as it was before the pass
         self.used = False
+        self.assigned_by: Step | None = None  # the step whose result is now its `.data`
 
 
 class Step:
-    """A node while it is being recorded. Most steps never set most of these."""
+    """An input, a layer, an op or an output while it is being recorded. It becomes a `Node`.
+
+    The attributes have defaults in the class, because most steps never set most of them.
+    """
 
     inputs: tuple[TensorInfo, ...] = ()
     outputs: tuple[TensorInfo, ...] = ()
@@ -146,15 +164,18 @@ class Step:
     uncounted: tuple[str, ...] = ()
     computes = random = landmark = False
     name = settings = remark = ""
-    line: SourceLine | None = None
+    ops: Sequence[Step] = ()  # for a layer: the ops that were merged into it
     same_as: Step | None = None  # for an input: the earlier one that is the same tensor
     merged_into: Step | None = None
 
-    def __init__(self, kind: Kind, type: str, call: int, started: int) -> None:
+    def __init__(
+        self, kind: Kind, type: str, call: int, started: int, line: SourceLine | None = None
+    ) -> None:
         self.kind = kind
         self.type = type
         self.call = call
-        self.started = started
+        self.started = started  # on the memory tracker's clock
+        self.line = line
         self.sources: dict[Step, None] = {}
         self.operands: list[TensorMeta] = []
         self.weights: list[WeightUse] = []
@@ -164,10 +185,13 @@ class Step:
         self.uncounted = tuple(dict.fromkeys((*self.uncounted, *names)))
 
     def read(self, states: Iterable[TensorState]) -> None:
+        """Note that the step reads these tensors, and so depends on the steps that made them."""
         for state in states:
             if state.weight is not None:
                 state.weight.used = True
                 self.weights.append(state.weight)
+                if (source := state.weight.assigned_by) and source is not self:
+                    self.sources[source] = None
                 continue
             producer, is_changed = state.producer, state.storage.writes is not None
             if producer is not None and producer is not self:

@@ -36,7 +36,10 @@ _INDIFFERENT |= {"sort", "topk"}
 
 @dataclass(eq=False, slots=True)
 class DeferredOp:
-    """An operator call. `inputs` has an entry for each layout in the arguments."""
+    """An operator call that has not been run. Its arguments have a TensorMeta for each tensor.
+
+    `inputs` has the contents of those tensors, and `fresh` describes the new ones that it returns.
+    """
 
     op: Op
     args: Any
@@ -49,25 +52,25 @@ class DeferredOp:
 
 @dataclass(eq=False, slots=True)
 class Content:
-    """What a storage holds: result `index` of a recipe, or else `data`, or else `filler`."""
+    """What a storage holds: result `index` of a deferred op, or `data`, or made-up values."""
 
     depends: int
     deferred: DeferredOp | None = None
     index: int = 0
     data: UntypedStorage | None = None
-    filler: TensorMeta | None = None
+    filler: TensorMeta | None = None  # the tensor to make up
     fill_value: int | None = None
 
 
 class Evaluator:
-    """Computes contents, and remembers what that took."""
+    """Computes the values of shape-only tensors, and remembers what that took."""
 
-    def __init__(self, *, may_execute: bool, contrast: bool = False) -> None:
+    def __init__(self, *, may_execute: bool, random: PrivateRandom) -> None:
         self._stop_listening()
         self.shape_tensors: list[weakref.ref[Any]] = []
         self.may_execute = may_execute
         self.unavailable = MISSING if may_execute else MISSING | WEIGHTS
-        self.random = PrivateRandom(contrast=contrast)
+        self.random = random
         self.finished = False
         self.only_reports = False  # a loop reads its loss, which is not worth running the model for
         self.max_bytes: float = math.inf  # of any one value
@@ -79,13 +82,14 @@ class Evaluator:
         return self.executed or bool(self.ruleless)
 
     def finish(self) -> None:
+        """End the pass. Tensors that outlive it compute their values whenever they are used."""
         self.finished, self.may_execute, self.unavailable = True, True, MISSING
-        self._stop_listening()  # a ghost in a cache must not keep the engine alive
+        self._stop_listening()  # a tensor in a cache must not keep the dispatch mode alive
 
     def _stop_listening(self) -> None:
-        # Python asks a ghost for its values.
+        # Called when Python asks a shape-only tensor for its values.
         self.on_read: Callable[[TensorState], None] = lambda state: None
-        # They leave torch. If they do so in a tensor's memory, this gives the tensor to share.
+        # Called when values leave torch. Given their tensor, it returns the one to hand to NumPy.
         self.on_export: Callable[[TensorState, Tensor | None], Any] = lambda state, value: value
 
     def as_read(self, content: Content, meta: TensorMeta) -> Tensor:
@@ -107,13 +111,13 @@ class Evaluator:
             return _view(content, meta)
 
     def _compute(self, wanted: Content) -> None:
+        """Give the content its `data`, after that of all the contents that it is made from."""
         pending = [wanted]
         while pending:
             pulse()
             content = pending[-1]
             deferred = content.deferred
-            made = deferred.fresh if deferred else [content.filler] * (content.data is None)
-            if any(meta and meta.storage_bytes() > self.max_bytes for meta in made):
+            if _bytes_to_make(content) > self.max_bytes:
                 raise NeedsRealRun("it reads a value that is too large to compute")
             if content.data is not None:
                 pending.pop()
@@ -151,11 +155,13 @@ class Evaluator:
             changes |= "batch_norm" in op.name and meta.ndim == 1
             return _view(content, meta, changes) if content else meta.allocate(meta.device)
 
-        def thaw(position: int, value: Any) -> Any:
+        def with_real_tensors(position: int, value: Any) -> Any:
             return map_metas(value, lambda meta: real(meta, position in op.writes))
 
-        args = [thaw(position, value) for position, value in enumerate(deferred.args)]
-        kwargs = {key: thaw(op.arguments.index(key), v) for key, v in deferred.kwargs.items()}
+        args = [with_real_tensors(position, value) for position, value in enumerate(deferred.args)]
+        kwargs = {
+            key: with_real_tensors(op.arguments.index(key), v) for key, v in deferred.kwargs.items()
+        }
         result = self.random.run(op, args, kwargs)
         if op.leaves_unset:  # or what the memory last held would decide
             result.untyped_storage().fill_(0)
@@ -177,13 +183,21 @@ class Evaluator:
         )
 
     def _guess(self) -> None:
+        """Note that made-up values are about to decide the model's path."""
         if not self.may_execute:
             raise NeedsRealRun("its path depends on values that come from its weights")
         self.guessed = True
 
 
+def _bytes_to_make(content: Content) -> int:
+    """The size of the largest tensor that the last step of computing it would allocate."""
+    if content.deferred:
+        return max(map(TensorMeta.storage_bytes, content.deferred.fresh), default=0)
+    return content.filler.storage_bytes() if content.filler and content.data is None else 0
+
+
 def _plausible(content: Content | None, meta: TensorMeta) -> Tensor:
-    """1 for a number, and for a test such as `isfinite(loss)` what it says of that."""
+    """A value for a loss that is only logged: 1, or what a test such as `isfinite` says of 1."""
     deferred = content.deferred if content else None
     if deferred is None or meta.dtype is not torch.bool or deferred.op.writes:
         return torch.ones(meta.shape, dtype=meta.dtype)
@@ -210,7 +224,7 @@ def _view(content: Content, meta: TensorMeta, copy: bool = False) -> Tensor:
 
 
 def storage_as(meta: TensorMeta, tensor: Tensor) -> UntypedStorage:
-    """The tensor's data, arranged as `layout` expects to find it."""
+    """The tensor's data, arranged as `meta` expects to find it."""
     found = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.dtype)
     if found == (meta.shape, meta.stride, meta.offset, meta.dtype):
         return tensor.untyped_storage()

@@ -1,4 +1,4 @@
-"""The dispatch mode that sees every operator."""
+"""The dispatch mode that sees every operator. `ShapeMode` and `RealMode` carry them out."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from summarize.engine.dataflow import (
     WeightUse,
 )
 from summarize.engine.operators.schema import Op, describe, flatten
+from summarize.engine.operators.seeded import PrivateRandom
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import TensorMeta, is_ordinary, meta_of
@@ -36,7 +37,7 @@ _SCALARS = frozenset({int, bool, float, type(None)})
 
 @dataclass(slots=True)
 class OpCall:
-    """One call of an operator. The frozen arguments have a layout in place of each tensor."""
+    """One call of an operator. The frozen arguments have a TensorMeta in place of each tensor."""
 
     op: Op
     args: Sequence[Any]
@@ -72,8 +73,9 @@ class RecordingMode(torch_private.DispatchMode):
 
     operators_per_pulse = 1
 
-    def __init__(self) -> None:
+    def __init__(self, random: PrivateRandom | None) -> None:
         super().__init__()
+        self.random = random  # None in a scan, which uses the user's own generators
         self.tracker = MemoryTracker()
         self.unseen = UnseenWork(self.tracker)
         self.choices = Choices()
@@ -82,7 +84,7 @@ class RecordingMode(torch_private.DispatchMode):
         self.listeners: list[Listener] = []
         # Opens a step for an operator that no Python function announced, as in TorchScript.
         self.open_step: Callable[[Any, Any, Any], Any] | None = None
-        self.refusal: BaseException | None = None
+        self.refusal: BaseException | None = None  # an error that a real kernel raises too
         self.on_value_read: Callable[[], None] | None = None
         self.on_random: Callable[[], None] | None = None
         self._read_values = False
@@ -173,10 +175,12 @@ class RecordingMode(torch_private.DispatchMode):
         is_constant = not (op.is_random or OUTSIDE_TORCH in call.step.uncounted) and (
             op.needs_no_data or _are_constant(call.states)
         )
-        for tensor in flatten([result, call.written()]) if is_constant or op.writes else ():
-            self.state_of(tensor).storage.is_constant = is_constant
+        if is_constant or op.writes:
+            for tensor in flatten([result, call.written()]):
+                self.state_of(tensor).storage.is_constant = is_constant
 
     def _note_choice(self, call: OpCall, indices: Tensor) -> None:
+        """Note a `topk` or an `argmax`, which may be a router's choice of experts."""
         scores, axis = call.states[0].meta, call.argument(call.op.arguments.index("dim"))
         if scores.shape and scores.dtype.is_floating_point:
             chosen = call.args[1] if call.op.name == "topk" else None
@@ -197,7 +201,7 @@ class RecordingMode(torch_private.DispatchMode):
         return self._read_values
 
     def check_result(self, step: Step, tensors: list[Tensor]) -> None:
-        """Mark the step if it gives what was made out of our sight."""
+        """Mark the step as uncounted if its results were computed outside torch."""
         self.unseen.check(step, tensors, map(self.state_of, tensors))
 
     def apply(self, call: OpCall) -> tuple[Any, int | None]:
@@ -207,6 +211,10 @@ class RecordingMode(torch_private.DispatchMode):
     def stand_in_for(self, tensor: Tensor) -> Tensor:
         """A tensor that the model can use, and even change, without harm to the original."""
         raise NotImplementedError
+
+    def stand_in_for_gradient(self, gradient: Tensor) -> Tensor:
+        """The `.grad` for a stand-in. It takes no memory of the pass's unless it is used."""
+        return gradient.detach()
 
     def made_up(self, meta: TensorMeta, value: int | None = None) -> Tensor:
         """An input of which only the size is given. Without a value, any will do."""
@@ -222,10 +230,12 @@ class RecordingMode(torch_private.DispatchMode):
             view: Tensor = torch.ops.aten.alias.default(tensor)
         return view
 
-    def settle(self, *, failed: bool) -> None:
-        """Tidy up, once nothing of ours refers to the pass."""
+    def has_made(self, tensor: Tensor) -> bool:
+        """Whether the tensor is provably one of this pass's."""
+        raise NotImplementedError
 
     def state_of(self, tensor: Tensor) -> TensorState:
+        """What we know of a tensor. One that we meet for the first time is charged as memory."""
         state = self._states.get(tensor)
         if state is None:
             if torch_private.is_transformed(tensor):  # as inside vmap
@@ -235,7 +245,7 @@ class RecordingMode(torch_private.DispatchMode):
                     return TensorState(meta_of(tensor.data), Storage(self.tracker, 0))
                 state = TensorState(meta_of(tensor), self.storage_behind(tensor))
             if isinstance(tensor, nn.Parameter):
-                state.weight = WeightUse()
+                state.weight = WeightUse(state.meta)
             self._states.put(tensor, state)
         return state
 
@@ -247,13 +257,14 @@ class RecordingMode(torch_private.DispatchMode):
         return known or self._storages.put(memory, Storage(self.tracker, memory.nbytes()))
 
     def close(self) -> None:
+        """End the pass, and let go of all that refers to it."""
         self.open_step = self.on_value_read = self.on_random = self.refusal = None
         self.listeners.clear()
         self._states.clear()
         self._storages.clear()
 
     def _freeze(self, values: Any, states: list[TensorState]) -> tuple[Any, ...]:
-        """The values with layouts for tensors, whose tracks are appended to `tracks`."""
+        """The values with a TensorMeta for each tensor. Their states are appended to `states`."""
         frozen = []
         for value in values:
             kind = type(value)

@@ -1,4 +1,4 @@
-"""The engine for shape-only tensors: it works out each operator's results without computing."""
+"""The dispatch mode that works out the shapes of each operator's results without computing."""
 
 from __future__ import annotations
 
@@ -13,21 +13,22 @@ from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.recurrent import RECURRENT, unrolled_bytes
 from summarize.engine.operators.schema import Op, flatten, map_metas
+from summarize.engine.operators.seeded import PrivateRandom, generator_given
 from summarize.engine.operators.shapes import NeedsValues, infer, metas_of_result
 from summarize.engine.recording_mode import SIZED_BY_INTEGERS, OpCall
 from summarize.engine.shape_tensor import ShapeTensor, make_shape_tensor
-from summarize.engine.shared_arrays import Loans
+from summarize.engine.shared_arrays import SharedArrays
 from summarize.engine.shortcuts import shortcuts_for, whole_operator, with_real_sizes
 from summarize.engine.stand_ins import StandInMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import TensorMeta
 from summarize.records.unsupported import NeedsRealRun, UnsupportedError
 
-_MAX_INDEX_BYTES = 16 << 20
+_MAX_CHEAP_BYTES = 16 << 20
 
 
 class Plan:
-    """What an operator returns for certain layouts, and which of that is new memory."""
+    """What an operator returns for arguments of certain shapes, and which of that is new memory."""
 
     __slots__ = ("fresh", "macs", "result", "sizes")
 
@@ -46,7 +47,7 @@ class Plan:
 
 
 class ShapeMode(StandInMode):
-    """Carries operators out on ghosts."""
+    """Carries operators out on shape-only tensors."""
 
     operators_per_pulse = 16
 
@@ -55,18 +56,15 @@ class ShapeMode(StandInMode):
         *,
         may_execute: bool,
         on_cpu: bool = False,
-        contrast: bool = False,
+        other_values: bool = False,
         forward_only: bool = False,
     ) -> None:
-        super().__init__(Evaluator(may_execute=may_execute, contrast=contrast), on_cpu=on_cpu)
+        random = PrivateRandom(other_values=other_values)
+        super().__init__(Evaluator(may_execute=may_execute, random=random), on_cpu=on_cpu)
         self.evaluator.on_read, self.evaluator.on_export = self._note_read, self._note_export
-        self._loans = Loans(self.evaluator)
+        self._arrays = SharedArrays(self.evaluator)
         self._plans: dict[Any, Plan] = {}
         self._shortcuts = shortcuts_for(forward_only=forward_only)
-
-    def close(self) -> None:
-        super().close()
-        self._loans.give_back()
 
     def _note_read(self, state: TensorState) -> None:
         self._take_numpys_writes([state], self.step)
@@ -78,11 +76,11 @@ class ShapeMode(StandInMode):
             return None
         state.storage.is_constant = False  # NumPy may write to it
         self.note_value_read([state])
-        return self._loans.lend(state.storage, value)
+        return self._arrays.export(state.storage, value)
 
     def _take_numpys_writes(self, states: list[TensorState], step: Step | None) -> None:
         for state in states:
-            if self._loans.pull(state) and step and self.unseen.is_suspected:
+            if self._arrays.take_numpys_writes(state) and step and self.unseen.is_suspected:
                 self.unseen.blame(step, state)
 
     def check_result(self, step: Step, tensors: list[Tensor]) -> None:
@@ -99,14 +97,13 @@ class ShapeMode(StandInMode):
             func, args = with_real_sizes(func, args)
             return func(*args, **kwargs)
         if func in RECURRENT:
-            Storage(
-                self.tracker, unrolled_bytes(*whole)
-            )  # gone at once, but it counts for the peak
+            # This is gone at once, but it counts for the peak.
+            Storage(self.tracker, unrolled_bytes(*whole))
         return self.perform(whole[0], whole[1], {}, self.step)
 
     def apply(self, call: OpCall) -> tuple[Any, int | None]:
         op, args, kwargs, states = call.op, call.frozen_args, call.frozen_kwargs, call.states
-        if self._loans.any:
+        if self._arrays.any:
             self._take_numpys_writes(states, call.step)
         contents, depends = [], 0
         for state in states:
@@ -135,18 +132,27 @@ class ShapeMode(StandInMode):
             return self._views(op, plan.result, call.args[0], states[0].storage, call.step), 0
         if op.name in LOOKUPS:
             self._check_lookup(call)
-        return self._results(call, plan, contents, depends), plan.macs
+        results = self._results(call, plan, contents, depends)
+        if op.is_random:
+            self._draw_if_seeded(call, results)
+        return results, plan.macs
+
+    def _draw_if_seeded(self, call: OpCall, results: Any) -> None:
+        """Draw now if the model controls the generator. Deferred draws could come in any order."""
+        if generator_given(call.op, call.args, call.kwargs) or self.evaluator.random.was_seeded:
+            for tensor in flatten(results):
+                self._value_if_cheap(self.state_of(tensor))
+
+    def _value_if_cheap(self, state: TensorState) -> Tensor | None:
+        """A tensor's values, if they are few and owe nothing to weights or made-up inputs."""
+        content = state.storage.content
+        if content is None or content.depends or state.storage.nbytes > _MAX_CHEAP_BYTES:
+            return None
+        return self.evaluator.value(content, state.meta)
 
     def _check_lookup(self, call: OpCall) -> None:
-        """Looks only at indices that are cheap to know: few, and owing nothing to weights."""
-
-        def value_of(state: TensorState) -> Tensor | None:
-            content = state.storage.content
-            if content is None or content.depends or state.storage.nbytes > _MAX_INDEX_BYTES:
-                return None
-            return self.evaluator.value(content, state.meta)
-
-        indices = map(value_of, call.states[1:])
+        """Raise the IndexError that a real lookup would, if the indices are cheap to know."""
+        indices = map(self._value_if_cheap, call.states[1:])
         try:
             with torch_private.plain_torch():
                 check_indices(call.op, call.frozen_args, indices)
@@ -155,12 +161,12 @@ class ShapeMode(StandInMode):
             raise
 
     def _views(self, op: Op, result: Any, base: Tensor, storage: Storage, step: Step) -> Any:
-        if op.name == "lift_fresh":  # a literal: its memory dies with the ghost, not the original
+        if op.name == "lift_fresh":  # a literal: its memory dies with our tensor
             content, nbytes = storage.content, storage.nbytes
             storage.grow(-nbytes)
             storage = Storage(self.tracker, nbytes, content)
             if content and content.data is not None:
-                self._loans.borrow(storage, content.data)
+                self._arrays.note_import(storage, content.data)
         # A view is an inference tensor just when its base is, whatever the mode now.
         if torch.is_inference_mode_enabled() and not base.is_inference():
             with torch.inference_mode(False):
@@ -172,6 +178,7 @@ class ShapeMode(StandInMode):
         ]
 
     def _results(self, call: OpCall, plan: Plan, contents: list[Any], depends: int) -> Any:
+        """Shape-only tensors for what the plan says the operator returns, or changes in place."""
         op, step = call.op, call.step
         if op.reads_only_shape:
             contents, depends = [None] * len(contents), 0
@@ -184,13 +191,11 @@ class ShapeMode(StandInMode):
         if op.changes_only_values:  # as `relu_` and `add_` do
             self._write(call.states[0], Content(depends, deferred), step)
             return call.args[0]
-        shape_tensors = []
+        tensors = []
         for index, meta in enumerate(plan.fresh):
             storage = Storage(self.tracker, plan.sizes[index], Content(depends, deferred, index))
-            shape_tensors.append(
-                make_shape_tensor(TensorState(meta, storage, step), self.evaluator)
-            )
-        made = iter(shape_tensors)
+            tensors.append(make_shape_tensor(TensorState(meta, storage, step), self.evaluator))
+        made = iter(tensors)
         if not op.writes:
             return map_metas(plan.result, lambda _: next(made))
         results = [plan.result] if len(op.returns) == 1 else list(plan.result or ())
@@ -201,18 +206,20 @@ class ShapeMode(StandInMode):
                 target = call.argument(position)
                 self._reshape(op, target, results[index])
                 results[index] = target
-        for index, tensor in enumerate(call.written(), len(shape_tensors)):
+        for index, tensor in enumerate(call.written(), len(tensors)):
             if "inplace_view" in op.tags:
                 self.state_of(tensor).claim(step)
             else:
                 self._write(self.state_of(tensor), Content(depends, deferred, index), step)
-        return (results[0] if len(results) == 1 else tuple(results)) if results else None
+        if len(results) == 1:
+            return results[0]
+        return tuple(results) or None
 
     def _write(self, state: TensorState, content: Content, step: Step) -> None:
         state.storage.content = content
         state.record_write(step)
-        if self._loans.any:
-            self._loans.push(state)
+        if self._arrays.any:
+            self._arrays.show_to_numpy(state)
 
     def _reshape(self, op: Op, tensor: Any, meta: Any) -> None:
         """Follow an in-place change of shape, as by `unsqueeze_` or into an empty `out=`."""

@@ -21,7 +21,7 @@ from summarize.records.unsupported import READS_MEMORY, OutOfSight
 class ShapeTensor(Tensor):
     """A tensor that has sizes, strides and a real device, but no memory.
 
-    Python can still ask for its values, which are then computed from its recipe.
+    Python can still ask for its values, which are then computed on demand.
     """
 
     tensor_state: TensorState
@@ -32,14 +32,14 @@ class ShapeTensor(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """Run an operator where no engine is at work: after the summary, or in another thread."""
+        """Run an operator where no dispatch mode is on: after the pass, or in another thread."""
         args, kwargs = torch_private.map_instances(
-            ShapeTensor, ShapeTensor._come_to_life, (args, kwargs or {})
+            ShapeTensor, ShapeTensor._real_tensor, (args, kwargs or {})
         )
         return func(*args, **kwargs)
 
-    def _come_to_life(self) -> Tensor:
-        """The real tensor, for a ghost that `forward` left in a cache."""
+    def _real_tensor(self) -> Tensor:
+        """The real tensor, for one that `forward` left in a global or its like."""
         if not self.evaluator.finished:
             raise OutOfSight("it hands tensors to another thread")
         if "_real" not in vars(self):
@@ -66,8 +66,9 @@ class ShapeTensor(Tensor):
     ndim = property(dim)
 
     def real_value(self) -> Tensor:
+        """A real tensor with the same values, to be read and not changed."""
         if "_real" in vars(self):
-            return self._come_to_life()
+            return self._real_tensor()
         self.evaluator.on_read(self.tensor_state)
         content = self.tensor_state.storage.content
         assert content is not None
@@ -101,9 +102,9 @@ class ShapeTensor(Tensor):
         return int(self._ask("__index__"))
 
     def __format__(self, format_spec: str) -> str:
-        return (
-            format(self._ask("item"), format_spec) if format_spec or not self.dim() else repr(self)
-        )
+        if self.dim() and not format_spec:
+            return repr(self)
+        return format(self._ask("item"), format_spec)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"
@@ -132,15 +133,14 @@ class ShapeTensor(Tensor):
 
     @data.setter
     def data(self, other: Tensor) -> None:
-        donor: Any = other.detach()
-        torch_private.take_meta(self, donor)
-        donor.tensor_state.weight = self.tensor_state.weight
-        self.tensor_state = donor.tensor_state
+        source: Any = other if isinstance(other, ShapeTensor) else other.detach()
+        torch_private.take_meta(self, source)
+        self.tensor_state.assign(source.tensor_state)
 
 
 @dataclass(frozen=True)
 class Address:
-    """Where a ghost's memory would be. It can be compared and tested for alignment, no more."""
+    """Where a tensor's memory would be. It can only be compared and tested for alignment."""
 
     storage: int
     offset: int
@@ -156,7 +156,7 @@ class Address:
 
 @lru_cache(maxsize=256)
 def shape_tensor_class(kind: Any) -> Any:
-    """The class for ghosts of a subclass of Tensor, with its methods and its way with functions."""
+    """The shape-only class for a subclass of Tensor, with its methods and `__torch_function__`."""
     if issubclass(kind, ShapeTensor):
         return kind
     if kind in (Tensor, nn.Parameter):
@@ -171,24 +171,26 @@ def make_shape_tensor(
     state: TensorState, evaluator: Evaluator, requires_grad: bool = False
 ) -> ShapeTensor:
     shape, stride, dtype, device, offset = state.meta
-    shape_tensor: ShapeTensor = torch_private.make_wrapper_tensor(
+    tensor: ShapeTensor = torch_private.make_wrapper_tensor(
         ShapeTensor, shape, stride, offset, None, dtype, torch.strided, device, False, requires_grad
     )
-    torch_private.forbid_raw_access(shape_tensor)  # an error, where a C++ extension would crash
-    shape_tensor.tensor_state = state
-    shape_tensor.evaluator = evaluator
-    evaluator.shape_tensors.append(weakref.ref(shape_tensor))
-    return shape_tensor
+    torch_private.forbid_raw_access(tensor)
+    tensor.tensor_state = state
+    tensor.evaluator = evaluator
+    evaluator.shape_tensors.append(weakref.ref(tensor))
+    return tensor
 
 
-def materialize(shape_tensor: ShapeTensor) -> None:
-    """Turn a ghost into the real tensor, for all who hold it. Without data, that is a meta one."""
-    content, meta = shape_tensor.tensor_state.storage.content, shape_tensor.tensor_state.meta
+def materialize(tensor: ShapeTensor) -> None:
+    """Turn a shape-only tensor into the real one, for all who hold it.
+
+    If its values would need weights that are on the meta device, it becomes a meta tensor.
+    """
+    content, meta = tensor.tensor_state.storage.content, tensor.tensor_state.meta
     assert content is not None
     with torch_private.plain_torch():
-        real = (
-            meta.allocate(META) if content.depends & MISSING else shape_tensor.real_value().clone()
-        )
-    torch_private.swap_insides(shape_tensor, real)
-    vars(shape_tensor).clear()
-    shape_tensor.__class__ = Tensor  # type: ignore[assignment]
+        real = meta.allocate(META) if content.depends & MISSING else tensor.real_value().clone()
+    is_parameter = isinstance(tensor, nn.Parameter)
+    torch_private.swap_insides(tensor, real.requires_grad_(is_parameter and tensor.requires_grad))
+    vars(tensor).clear()
+    tensor.__class__ = nn.Parameter if is_parameter else Tensor  # type: ignore[assignment]

@@ -1,4 +1,4 @@
-"""Memory that a shape-only tensor shares with a NumPy array: each sees the other's writes."""
+"""Memory that a shape-only tensor shares with a NumPy array, so each sees the other's writes."""
 
 from __future__ import annotations
 
@@ -8,77 +8,67 @@ from weakref import WeakKeyDictionary
 from torch import Tensor, UntypedStorage
 
 from summarize.engine.dataflow import Storage, TensorState
-from summarize.engine.lazy_values import MISSING, WEIGHTS, Content, Evaluator
+from summarize.engine.lazy_values import Content, Evaluator
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import CPU, TensorMeta
 from summarize.engine.unseen import bytes_in
 
-_MAX_BYTES = 64 << 20  # of an array that we did not lend. A larger one is data, and is only read.
+_MAX_BYTES = 64 << 20  # a larger array is data, and we take it to be only read
 
 
 @dataclass(eq=False)
-class _Loan:
+class _Array:
     live: Tensor  # the bytes that NumPy has
     known: Tensor  # what they were when we last looked
-    is_ours: bool  # whether the model asked for the array, and so means to read it
+    is_ours: bool  # whether it came from `tensor.numpy()`. If not, it may be a global of the user's
 
 
-class Loans:
-    """The storages that are shared. Contents never change, so each gets a copy of the bytes."""
+class SharedArrays:
+    """The storages that are shared with an array. Their contents are copies of its bytes."""
 
     def __init__(self, evaluator: Evaluator) -> None:
         self.any = False
         self._evaluator = evaluator
-        self._loans: WeakKeyDictionary[Storage, _Loan] = WeakKeyDictionary()
-        self._overwritten: dict[_Loan, Tensor] = {}
+        self._arrays: WeakKeyDictionary[Storage, _Array] = WeakKeyDictionary()
 
-    def lend(self, storage: Storage, value: Tensor) -> Tensor:
-        """A tensor like `value`, which is a view of the storage's content, for NumPy to have."""
+    def export(self, storage: Storage, value: Tensor) -> Tensor:
+        """A tensor for NumPy to have, like `value`, which is a view of the storage's content."""
         with torch_private.plain_torch():
-            if storage not in self._loans:
+            if storage not in self._arrays:
                 known = bytes_in(value.untyped_storage())
-                self.any, self._loans[storage] = True, _Loan(known.clone(), known, is_ours=True)
-            memory = self._loans[storage].live.untyped_storage()
-            lent = value.new_empty(0)
-            return lent.set_(memory, value.storage_offset(), value.shape, value.stride())
+                self.any, self._arrays[storage] = True, _Array(known.clone(), known, is_ours=True)
+            memory = self._arrays[storage].live.untyped_storage()
+            exported = value.new_empty(0)
+            return exported.set_(memory, value.storage_offset(), value.shape, value.stride())
 
-    def borrow(self, storage: Storage, memory: UntypedStorage) -> None:
-        """Follow the memory of a tensor that was made from an array."""
+    def note_import(self, storage: Storage, memory: UntypedStorage) -> None:
+        """Follow a literal's memory if it is an array's, as after `torch.from_numpy`."""
         if not memory.resizable() and 0 < memory.nbytes() <= _MAX_BYTES:
             live = bytes_in(memory)
-            self.any, self._loans[storage] = True, _Loan(live, live, is_ours=False)
-            self._take(storage)
+            self.any, self._arrays[storage] = True, _Array(live, live, is_ours=False)
+            self._copy_to_storage(storage)
 
-    def pull(self, state: TensorState) -> bool:
-        """Take in what NumPy has written, and say whether it has."""
-        loan = self._loans.get(state.storage)
+    def take_numpys_writes(self, state: TensorState) -> bool:
+        """Take in what NumPy has written to the tensor's memory, and say whether it has."""
+        array = self._arrays.get(state.storage)
         with torch_private.plain_torch():
-            if loan is None or loan.live.equal(loan.known):
+            if array is None or array.live.equal(array.known):
                 return False
-        self._take(state.storage)
+        self._copy_to_storage(state.storage)
         return True
 
-    def push(self, state: TensorState) -> None:
-        """Show NumPy what torch has written."""
-        loan, content = self._loans.get(state.storage), state.storage.content
-        if loan and content and (loan.is_ours or not content.depends & (WEIGHTS | MISSING)):
-            whole = TensorMeta((len(loan.live),), (1,), loan.live.dtype, CPU)
+    def show_to_numpy(self, state: TensorState) -> None:
+        """Pass on what torch has written, but never made-up values to an array of the user's."""
+        array, content = self._arrays.get(state.storage), state.storage.content
+        if array and content and (array.is_ours or not content.depends):
+            whole = TensorMeta((len(array.live),), (1,), array.live.dtype, CPU)
             with torch_private.plain_torch():
-                if not loan.is_ours:
-                    self._overwritten.setdefault(loan, loan.known)
-                loan.known = self._evaluator.value(content, whole)
-                loan.live.copy_(loan.known)
+                array.known = self._evaluator.value(content, whole)
+                array.live.copy_(array.known)
 
-    def give_back(self) -> None:
-        """Undo what torch has written to arrays that are not ours."""
+    def _copy_to_storage(self, storage: Storage) -> None:
+        array = self._arrays[storage]
         with torch_private.plain_torch():
-            for loan, before in self._overwritten.items():
-                loan.live.copy_(before)
-        self._overwritten.clear()
-
-    def _take(self, storage: Storage) -> None:
-        loan = self._loans[storage]
-        with torch_private.plain_torch():
-            loan.known = loan.live.clone()
+            array.known = array.live.clone()
         assert storage.content is not None
-        storage.content = Content(storage.content.depends, data=loan.known.untyped_storage())
+        storage.content = Content(storage.content.depends, data=array.known.untyped_storage())

@@ -1,10 +1,8 @@
-"""Where ghosts come from before a pass, and what becomes of them after it."""
+"""The shape-only tensors that stand in for a model's weights, buffers and inputs."""
 
 from __future__ import annotations
 
-import gc
 import weakref
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -16,7 +14,6 @@ from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.shape_tensor import (
     ShapeTensor,
     make_shape_tensor,
-    materialize,
     shape_tensor_class,
 )
 from summarize.engine.tensors import torch_private
@@ -30,17 +27,15 @@ from summarize.engine.tensors.meta import (
 )
 from summarize.engine.tensors.weight_formats import StoredWeight
 
-_MAX_BYTES_TO_MATERIALIZE = 256 << 20
-
 
 class StandInMode(RecordingMode):
-    """The half of the shape-only engine that has a ghost for each weight, buffer and input.
+    """The base of `ShapeMode`. It makes the shape-only tensors with which a pass starts.
 
-    Those of meta tensors claim to be on the CPU; with `on_cpu`, all do.
+    The stand-in for a meta tensor claims to be on the CPU. With `on_cpu`, all of them do.
     """
 
     def __init__(self, evaluator: Evaluator, *, on_cpu: bool) -> None:
-        super().__init__()
+        super().__init__(evaluator.random)
         self.evaluator = evaluator
         self.on_cpu = on_cpu
         self._outside_gradients: dict[Tensor, Tensor | None] = {}
@@ -51,10 +46,12 @@ class StandInMode(RecordingMode):
         super().close()
         self.evaluator.finish()
         for tensor, gradient in self._outside_gradients.items():
-            if tensor.grad is not gradient:  # a backward pass reached a tensor that has no twin
+            # A backward pass has reached a tensor that was not copied, such as a global.
+            if tensor.grad is not None and self.has_made(tensor.grad):
                 tensor.grad = gradient
 
     def place(self, device: torch.device) -> torch.device:
+        """The device that a shape-only tensor claims, for a real tensor on this one."""
         return CPU if self.on_cpu or device == META else device
 
     def state_of(self, tensor: Tensor) -> TensorState:
@@ -86,17 +83,17 @@ class StandInMode(RecordingMode):
             content = _content_of(tensor, memory)
             storage = Storage(self.tracker, min(nbytes, memory.nbytes()), content)
             self._borrowed[memory] = weakref.ref(storage)
-        shape_tensor = make_shape_tensor(
+        stand_in = make_shape_tensor(
             TensorState(meta, storage), self.evaluator, tensor.requires_grad
         )
         if type(tensor) not in (nn.Parameter, Tensor):
-            shape_tensor.__class__ = shape_tensor_class(type(tensor))
+            stand_in.__class__ = shape_tensor_class(type(tensor))
         if is_parameter(tensor):
-            self.make_weight(shape_tensor)
-        return shape_tensor
+            self.make_weight(stand_in)
+        return stand_in
 
     def _placed(self, facts: Any) -> tuple[TensorMeta, int]:
-        """A layout and its bytes. Weights that are alike share one, which is quick to compare."""
+        """A TensorMeta and its bytes. Like weights share one, which is then quick to compare."""
         known = self._metas.get(facts)
         if known is None:
             shape, stride, dtype, device, offset = facts
@@ -104,22 +101,20 @@ class StandInMode(RecordingMode):
             known = self._metas[facts] = meta, meta.element_bytes()
         return known
 
-    def make_weight(self, shape_tensor: ShapeTensor) -> None:
-        setattr(shape_tensor, torch_private.IS_PARAMETER, True)
-        shape_tensor.tensor_state.weight = WeightUse()
-        assert shape_tensor.tensor_state.storage.content is not None
-        shape_tensor.tensor_state.storage.content.depends |= WEIGHTS
+    def make_weight(self, tensor: ShapeTensor) -> None:
+        setattr(tensor, torch_private.IS_PARAMETER, True)
+        tensor.tensor_state.weight = WeightUse(tensor.tensor_state.meta)
+        assert tensor.tensor_state.storage.content is not None
+        tensor.tensor_state.storage.content.depends |= WEIGHTS
 
     def absent_weight(self, packed: StoredWeight, dtype: torch.dtype) -> ShapeTensor:
         """A weight whose values are out of reach, and that takes only the bytes that are stored."""
         shape, like = packed.shape, packed.like
         meta = TensorMeta(shape, contiguous_strides(shape), dtype, self.place(like.device))
         storage = Storage(self.tracker, packed.nbytes, Content(MISSING, filler=meta))
-        shape_tensor = make_shape_tensor(
-            TensorState(meta, storage), self.evaluator, like.requires_grad
-        )
-        self.make_weight(shape_tensor)
-        return shape_tensor
+        tensor = make_shape_tensor(TensorState(meta, storage), self.evaluator, like.requires_grad)
+        self.make_weight(tensor)
+        return tensor
 
     def decoded(self, weight: Tensor, dtype: torch.dtype) -> Tensor:
         """A packed weight as a fused kernel sees it: in floats that take no memory."""
@@ -147,24 +142,8 @@ class StandInMode(RecordingMode):
             alias.__class__ = type(tensor)
         return alias
 
-    def settle(self, *, failed: bool) -> None:
-        """Make real each ghost that is left where we could not undo it, as in an `lru_cache`.
-
-        After a failure the traceback holds many, and those are left for a debugger.
-        """
-        alive = [reference for reference in self.evaluator.shape_tensors if reference() is not None]
-        self.evaluator.shape_tensors.clear()
-        if alive:
-            gc.collect(0)
-        room = _MAX_BYTES_TO_MATERIALIZE
-        for reference in alive:
-            if (shape_tensor := reference()) is not None and (
-                shape_tensor.tensor_state.storage.is_constant or not failed
-            ):
-                room -= shape_tensor.tensor_state.meta.storage_bytes()
-                if room >= 0:
-                    with suppress(RuntimeError, TypeError):  # it then computes itself when used
-                        materialize(shape_tensor)
+    def has_made(self, tensor: Tensor) -> bool:
+        return isinstance(tensor, ShapeTensor) and tensor.evaluator is self.evaluator
 
 
 def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:

@@ -23,13 +23,15 @@ class UnseenWork:
 
     def __init__(self, tracker: MemoryTracker) -> None:
         self.is_suspected = False
+        self.has_exported = False  # whether any values but constants have left torch
         self._tracker = tracker
         self._first_export: int | None = None
         self._exporters: list[Step] = []
         self._checksums: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()
 
     def note_export(self, state: TensorState) -> None:
-        """The tensor's values have left torch."""
+        """Note that the tensor's values have left torch."""
+        self.has_exported |= not state.storage.is_constant
         is_data = _is_bulk(state) or state.meta.dtype is torch.uint8  # as images are
         if is_data and state.producer and not state.storage.is_constant:
             self.is_suspected = True
@@ -39,17 +41,19 @@ class UnseenWork:
 
     def watch(self, tensor: Tensor, state: TensorState) -> None:
         """Note what a real tensor holds, as other code may be about to write to it."""
-        if _is_bulk(state):
+        if _is_bulk(state) and not tensor.is_meta:
             self.is_suspected = True
             self._checksums[state.storage] = _checksum(tensor)
 
     def check(self, step: Step, tensors: Iterable[Tensor], states: Iterable[TensorState]) -> None:
+        """Blame the step if one of the tensors was made or changed outside torch."""
         for tensor, state in zip(tensors, states):
             before = self._checksums.pop(state.storage, None)
             if self._came_back(state) or (before is not None and before != _checksum(tensor)):
                 self.blame(step, state)
 
     def blame(self, step: Step, state: TensorState) -> None:
+        """Mark the step as uncounted, and make it depend on the steps whose values left torch."""
         if _is_bulk(state):
             state.storage.is_constant = False
             if state.producer is None:
@@ -59,9 +63,9 @@ class UnseenWork:
             self._exporters.clear()
 
     def _came_back(self, state: TensorState) -> bool:
-        is_strange = state.producer is None and state.weight is None
+        has_no_origin = state.producer is None and state.weight is None
         first = self._first_export
-        return is_strange and first is not None and state.storage.born >= first
+        return has_no_origin and first is not None and state.storage.born >= first
 
 
 def _is_bulk(state: TensorState) -> bool:

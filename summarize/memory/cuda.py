@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial, wraps
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,9 +25,11 @@ from summarize.engine.recording_mode import OpCall, RecordingMode
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.memory import kernels, torch_internals
 from summarize.memory.autocast import casts, listed_operators, outside_autocast, with_autocast
+from summarize.process.overrides import override_function
 
 aten = torch.ops.aten
 _this_thread = threading.local()
+_registering = threading.Lock()
 _AUTOCAST_STATE = (
     "is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype".split()
 )
@@ -35,8 +37,9 @@ _AUTOCAST_STATE = (
 
 @contextmanager
 def as_on_cuda(dispatch_mode: RecordingMode, generation: int) -> Iterator[None]:
-    """`generation` is the major compute capability of the card."""
-    _register_kernels()
+    """Make torch choose as on a card whose major compute capability is `generation`."""
+    with _registering:
+        _register_kernels()
     _this_thread.generation = generation
     listener = partial(_charge_scratch, dispatch_mode)
     dispatch_mode.listeners.append(listener)
@@ -54,10 +57,10 @@ def as_on_cuda(dispatch_mode: RecordingMode, generation: int) -> Iterator[None]:
             (save_on_cpu, "__enter__", lambda _: saved_tensors_hooks(_to_host, _back).__enter__()),
             (*torch_internals.FOREACH_DEVICES, lambda: ["cpu"]),
         ):
-            stack.enter_context(_replaced(owner, name, answer))
+            stack.enter_context(override_function(owner, name, partial(_instead, answer)))
         for name in _AUTOCAST_STATE:
-            stack.enter_context(_replaced(torch, name, partial(_of_cuda, getattr(torch, name))))
-        stack.enter_context(_host_hidden())
+            stack.enter_context(override_function(torch, name, _of_cuda))
+        stack.enter_context(_other_accelerators_hidden())
         stack.enter_context(torch_internals.spare_key_on())
         stack.enter_context(NamesCuda())
         yield
@@ -65,7 +68,7 @@ def as_on_cuda(dispatch_mode: RecordingMode, generation: int) -> Iterator[None]:
 
 @cache
 def _register_kernels() -> object:
-    """Returns what keeps them registered."""
+    """Register CUDA's rules under the spare key. The cached result keeps them registered."""
     torch_internals.allow_foreach(ShapeTensor)
     own: dict[Any, Callable[..., Any]] = {
         aten.dropout.default: kernels.dropout,
@@ -83,21 +86,8 @@ def _register_kernels() -> object:
     return torch_internals.register_under_spare_key(own)
 
 
-@contextmanager
-def _replaced(owner: Any, name: str, answer: Callable[..., Any]) -> Iterator[None]:
-    """Other threads still get the original, and so does whoever keeps the replacement."""
-    original, threads, is_own = getattr(owner, name), {threading.get_ident()}, name in vars(owner)
-
-    @wraps(original)
-    def either(*args: Any, **kwargs: Any) -> Any:
-        return (answer if threading.get_ident() in threads else original)(*args, **kwargs)
-
-    setattr(owner, name, either)
-    try:
-        yield
-    finally:
-        threads.clear()
-        setattr(owner, name, original) if is_own else delattr(owner, name)
+def _instead(answer: Callable[..., Any], original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return answer(*args, **kwargs)
 
 
 def _has_bfloat16(generation: int, including_emulation: bool = True) -> bool:
@@ -105,13 +95,13 @@ def _has_bfloat16(generation: int, including_emulation: bool = True) -> bool:
 
 
 def _of_cuda(function: Callable[..., Any], *args: Any) -> Any:
-    """A model asks about the device of its tensors, which say "cpu"."""
+    """Ask about CUDA's autocast where the model asks about that of its tensors' "cpu"."""
     return function(*("cuda" if arg == "cpu" else arg for arg in args))
 
 
 @contextmanager
-def _host_hidden() -> Iterator[None]:
-    """transformers picks its call of attention by the accelerators that it found at import."""
+def _other_accelerators_hidden() -> Iterator[None]:
+    """Hide this machine's other accelerators from transformers, which picks attention by them."""
     names = getattr(sys.modules.get("transformers.integrations.sdpa_attention"), "__dict__", {})
     found = {n: True for n, value in names.items() if n.endswith("_available") and value is True}
     names.update(dict.fromkeys(found, False))

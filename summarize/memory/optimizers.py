@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from torch import Tensor
 from torch.optim import Optimizer
@@ -13,19 +12,18 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors.containers import tensors_in
-from summarize.memory import torch_internals
 
 
 class Optimizers:
-    """`as_optimized` gives what stands for a parameter of the model on this rank."""
+    """The optimizers that a loop has used, and the number of steps that they took.
 
-    def __init__(self, as_optimized: Callable[[Tensor], Tensor], copies: Iterable[Any]) -> None:
+    `as_optimized` gives the tensor that this rank updates for a parameter: under FSDP, its shard.
+    """
+
+    def __init__(self, as_optimized: Callable[[Tensor], Tensor]) -> None:
         self.used: list[Optimizer] = []
         self.steps = 0
         self._as_optimized, self._thread = as_optimized, threading.get_ident()
-        for copy in copies:
-            if issubclass(type(copy), Optimizer):
-                torch_internals.rebind_step(copy)
 
     @property
     def state(self) -> list[Tensor]:
@@ -37,6 +35,7 @@ class Optimizers:
             yield
 
     def adopt(self, optimizer: Optimizer) -> None:
+        """Point the optimizer at this rank's tensors. It must hold none of the real model's."""
         for group in optimizer.param_groups:
             if not all(isinstance(parameter, ShapeTensor) for parameter in group["params"]):
                 raise ValueError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +10,12 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from summarize.capture.forward import hooked, set_mode
+from summarize.capture.forward import RunOptions, run_once
 from summarize.capture.inputs import Inputs
 from summarize.capture.model_copy import ModelCopy
-from summarize.capture.recording.modules import ModuleIndex
 from summarize.capture.recording.recorder import Recorder
+from summarize.capture.running import CopyInUse, run_on_copy
 from summarize.engine.shape_mode import ShapeMode
-from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import CPU, TensorMeta, contiguous_strides
 from summarize.memory import torch_internals
 from summarize.memory.cuda import as_on_cuda
@@ -30,53 +29,58 @@ from summarize.records.memory import Footprint
 
 
 def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
+    """The memory of a step, on a copy of the model."""
     if training.trains:
         torch_internals.load_what_optimizers_load()
+    if training.autocast or training.step:
+        # `forward` may fill a global cache, whose tables would otherwise keep autocast's precision.
+        run_once(model, inputs, RunOptions(may_execute=False))
     dispatch_mode = ShapeMode(may_execute=True, on_cpu=True)
-    footprint = _simulate(dispatch_mode, model, inputs, training)
-    dispatch_mode.settle(failed=False)
-    return footprint
+    copy = ModelCopy(dispatch_mode)
+    tracer = LoopTracer(Recorder(dispatch_mode), on_cuda=training.on_cuda)
 
-
-def _simulate(
-    dispatch_mode: ShapeMode, model: nn.Module, inputs: Inputs, training: Training
-) -> Footprint:
-    recorder, twin = Recorder(dispatch_mode), ModelCopy(dispatch_mode)
-    tracer = LoopTracer(recorder, on_cuda=training.on_cuda)
-    with hooked(twin, tracer, model) as copy, dispatch_mode.aside():
-        # They may refer to the model itself, as a weight penalty or parameter groups do.
-        functions = {
-            name: twin.of(getattr(training, name)) for name in ("optimizer", "loss", "step")
-        }
-        training = replace(
-            training, **functions, wrapped=twin.of(training.wrapped) if training.step else copy
-        )
+    def follow(in_use: CopyInUse) -> Footprint:
         for parameter in model.parameters():
-            torch_internals.copy_gradient_hooks(parameter, twin.of)
-        arguments = _with_labels(dispatch_mode, inputs.realize(dispatch_mode, twin), training)
-        twin.seal()
-        on_device = (
-            as_on_cuda(dispatch_mode, training.generation) if training.on_cuda else nullcontext()
-        )
-        with dispatch_mode, torch.enable_grad(), torch_private.optimized_execution(False):
-            set_mode(recorder, copy, "train" if training.trains else "eval")
-            for parameter in copy.parameters():
-                parameter.grad = None  # a step starts without any
-            tracer.model, tracer.rank = copy, Rank(dispatch_mode, copy)
-            args, kwargs = inputs.split(arguments)
-            if any(map(is_lazy, copy.parameters())):
-                with tracer, torch.no_grad():
-                    copy(*args, **kwargs)
-            tracer.rank = _rank(dispatch_mode, copy, twin, training)
-            optimizers = Optimizers(tracer.rank.as_optimized, twin.copies)
-            if training.on_cuda:
-                dispatch_mode.tracker.keep_history()
-            with tracer, on_device, optimizers.watched():
-                run = Run(copy, (args, kwargs), training, tracer, optimizers)
-        module_index = ModuleIndex(
-            recorder, {"": copy}, twin.originals, twin.unpacker.weight_formats
-        )
-        return run.footprint(module_index)
+            torch_internals.copy_gradient_hooks(parameter, copy.of_callback)
+        copied = _with_copies(training, copy, in_use.model)
+        given = inputs.split(_with_labels(dispatch_mode, in_use.arguments, training))
+        mode = "train" if training.trains else "eval"
+        with dispatch_mode.aside(), in_use.running(mode, gradients=True):
+            run = _run_loop(in_use.model, given, copied, copy, tracer)
+        return run.footprint(in_use.module_index())
+
+    return run_on_copy(model, inputs, copy, tracer, follow)
+
+
+def _with_copies(training: Training, copy: ModelCopy, model: nn.Module) -> Training:
+    """The user's functions may refer to the model, as a weight penalty or parameter groups do."""
+    return replace(
+        training,
+        optimizer=copy.of_callback(training.optimizer),
+        loss=copy.of_callback(training.loss),
+        step=copy.of_callback(training.step),
+        wrapped=copy.of(training.wrapped) if training.step else model,
+    )
+
+
+def _run_loop(
+    model: nn.Module, given: Any, training: Training, copy: ModelCopy, tracer: LoopTracer
+) -> Run:
+    dispatch_mode, (args, kwargs) = tracer.dispatch_mode, given
+    for parameter in model.parameters():
+        parameter.grad = None  # a step starts without any
+    tracer.model, tracer.rank = model, Rank(dispatch_mode, model)
+    if any(map(is_lazy, model.parameters())):
+        with tracer, torch.no_grad():
+            model(*args, **kwargs)
+    tracer.rank = _rank(dispatch_mode, model, copy, training)
+    optimizers = Optimizers(tracer.rank.as_optimized)
+    on_device: AbstractContextManager[None] = nullcontext()
+    if training.on_cuda:
+        dispatch_mode.tracker.keep_history()
+        on_device = as_on_cuda(dispatch_mode, training.generation)
+    with tracer, on_device, optimizers.watched():
+        return Run(model, given, training, tracer, optimizers)
 
 
 def _with_labels(dispatch_mode: ShapeMode, arguments: dict[str, Any], training: Training) -> Any:
@@ -88,21 +92,19 @@ def _with_labels(dispatch_mode: ShapeMode, arguments: dict[str, Any], training: 
     return {**arguments, name: dispatch_mode.made_up(meta, 0)}
 
 
-def _rank(dispatch_mode: ShapeMode, model: nn.Module, twin: ModelCopy, training: Training) -> Rank:
+def _rank(dispatch_mode: ShapeMode, model: nn.Module, copy: ModelCopy, training: Training) -> Rank:
+    """What one GPU holds and does: all of the model, a replica under DDP, or a shard."""
     if training.shard == "fsdp":
         own = {
             module: sharding.keeps_gathered
             for module in model.modules()
-            if (sharding := torch_internals.sharding_of(twin.originals[id(module)]))
+            if (sharding := torch_internals.sharding_of(copy.originals[id(module)]))
         }
         blocks = own or dict.fromkeys(blocks_of(model), False)
-        stored = {
-            id(shape_tensor): p
-            for p, shape_tensor in twin.unpacker.shape_tensors.items()
-            if p.sharded
-        }
+        unpacked = copy.unpacker.shape_tensors
+        stored = {id(tensor): weight for weight, tensor in unpacked.items() if weight.sharded}
         return Shard(dispatch_mode, model, blocks, training.ranks, training.autocast, stored)
-    if twin.unpacker.is_sharded:
+    if copy.unpacker.is_sharded:
         raise ValueError(
             "of sharded steps only FSDP's are simulated: "
             "pass the model before it is sharded, with gpus and shard"

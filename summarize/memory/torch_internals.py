@@ -54,19 +54,12 @@ def allow_foreach(kind: type[Tensor]) -> None:
         module._foreach_supported_types.append(kind)
 
 
-def rebind_step(optimizer: torch.optim.Optimizer) -> None:
-    """A scheduler has wrapped `step` around a weak reference, which leads to the original."""
-    if hasattr(vars(optimizer).get("step"), "_wrapped_by_lr_sched"):
-        step = partial(type(optimizer).step, optimizer)
-        vars(step)["_wrapped_by_lr_sched"] = True
-        vars(optimizer).update(step=step, _opt_called=True)
-
-
-def copy_gradient_hooks(parameter: Tensor, twin_of: Callable[[Any], Any]) -> None:
+def copy_gradient_hooks(parameter: Tensor, copy_of: Callable[[Any], Any]) -> None:
+    """Give the copy of a parameter copies of its gradient hooks."""
     for table in ("_backward_hooks", "_post_accumulate_grad_hooks"):
         if hooks := getattr(parameter, table):
-            twins = OrderedDict((key, twin_of(hook)) for key, hook in hooks.items())
-            setattr(twin_of(parameter), table, twins)
+            copies = OrderedDict((key, copy_of(hook)) for key, hook in hooks.items())
+            setattr(copy_of(parameter), table, copies)
 
 
 class Sharding(NamedTuple):

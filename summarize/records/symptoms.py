@@ -28,6 +28,7 @@ refuses_dtypes = _says(
 mentions_types = _says("(?i)type")  # loosest, for when the operands are known to differ
 mentions_meta_device = _says(r"\b[Mm]eta\b")
 reads_raw_memory = _says("Cannot access data pointer")
+writes_to_read_only_array = _says("(destination|array) is read-only")
 needs_fast_path = _says("NestedTensor outside of its fast path")  # which tracing turns off
 has_too_many_arguments = _says("takes .*positional argument")
 needs_remote_code = _says("trust_remote_code")

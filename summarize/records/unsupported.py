@@ -14,12 +14,12 @@ _this_thread = threading.local()
 
 
 class UnsupportedError(RuntimeError):
-    """A limit of ours."""
+    """A limit of summarize has stopped the pass. The message says which."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
         if not isinstance(self, NoTrueGraph):
-            getattr(_this_thread, "met", []).append(self)
+            getattr(_this_thread, "raised", []).append(self)
 
 
 class NeedsRealRun(UnsupportedError):
@@ -44,10 +44,10 @@ class NoTrueGraph(UnsupportedError):
 
 @contextmanager
 def unsupported_errors_raised() -> Iterator[list[UnsupportedError]]:
-    """Those that arise in the block. The model may catch one, and go on by another path."""
-    outer = getattr(_this_thread, "met", [])
-    _this_thread.met = []
+    """A list that fills with the errors raised in the block, even if the model catches them."""
+    outer = getattr(_this_thread, "raised", [])
+    _this_thread.raised = []
     try:
-        yield _this_thread.met
+        yield _this_thread.raised
     finally:
-        _this_thread.met = outer
+        _this_thread.raised = outer

@@ -125,7 +125,12 @@ def test_a_model_in_nested_containers():
 
 def test_a_model_that_cannot_be_found_gets_a_note():
     getter = functools.cache(lambda: nn.Linear(8, 4))
-    for function in (lambda x: getter()(x), torch.vmap(getter())):
-        s = summary(function, (2, 8))
-        assert (s.macs, "are not counted" in s.notes[0]) == (64, True)
-        assert "does not use" not in " ".join(s.notes)
+    getter()
+    s = summary(lambda x: getter()(x), (2, 8))
+    assert (s.macs, "are not counted" in s.notes[0]) == (64, True)
+    assert "does not use" not in " ".join(s.notes)
+
+
+def test_a_model_inside_a_transform():
+    s = summary(torch.vmap(nn.Linear(8, 4)), (2, 8))
+    assert (s.params, s.macs) == (36, 64)

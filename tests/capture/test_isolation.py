@@ -23,7 +23,7 @@ def meddle(self, x):
     self.fc.weight.data.clamp_(-0.01, 0.01)
     self.fc.bias.data = torch.zeros(4)
     self.fc.weight.requires_grad_(False)
-    self.log["seen"].append(random.random())
+    self.log["seen"].append(x)
     self.norm.train()
     self.extra = nn.ReLU()
     self.fc.register_forward_hook(lambda *_: None)
@@ -71,7 +71,7 @@ def test_what_forward_leaves_in_a_cache_still_works(tracer):
     assert model(torch.ones(1, 3)).tolist() == [[3, 2, 1]]
 
 
-def test_seeding_and_own_generators_are_undone():
+def test_seeding_and_own_generators_leave_the_users_as_they_were():
     model = Fn(
         lambda m, x: x * m.dice.random() * torch.manual_seed(5).initial_seed(),
         dice=random.Random(0),
@@ -81,7 +81,7 @@ def test_seeding_and_own_generators_are_undone():
     assert (snapshot(model), model.dice.getstate()) == before
 
 
-def test_a_closure_reaches_the_twin():
+def test_a_closure_reaches_the_copy():
     model = Fn(lambda self, x: self.apply_norm(x), norm=nn.BatchNorm1d(3))
     model.apply_norm = lambda x: model.norm(x)
     before = snapshot(model)

@@ -24,12 +24,6 @@ def for_ever(m, x):
         turns += 1
 
 
-def never_counts(m, x):
-    turn = 0
-    while turn < 10:
-        x = m.fc(x)
-
-
 def counts_in_a_tensor(m, x):
     turn = torch.tensor(0)
     while turn < TURNS:
@@ -37,96 +31,16 @@ def counts_in_a_tensor(m, x):
     return x
 
 
-def ends_by_an_exception(m, x):
-    turns = iter(range(TURNS))
-    try:
-        while True:
-            next(turns)
-            x = m.fc(x)
-    except StopIteration:
-        return x
-
-
-def counts(m, x):
-    turn, done = 0, False
-    while not done:
-        x, turn = m.fc(x), turn + 1
-        if turn == TURNS:
-            done = True
-    return x
-
-
-def fills_a_list(m, x):
-    kept = []
-    while len(kept) < TURNS:
-        kept.append(m.fc(x))
-    return kept[-1]
-
-
-def counts_on_itself(m, x):
-    m.turn = 0
-    while m.turn < TURNS:
-        x = m.fc(x)
-        m.turn += 1
-    return x
-
-
-def drains_an_iterator(m, x):
-    turns = iter(range(TURNS))
-    while next(turns, None) is not None:
-        x = m.fc(x)
-    return x
-
-
-def tries_once(m, x):
-    while True:
-        for _ in itertools.repeat(None, TURNS):
-            x = m.fc(x)
-        return x
-
-
-def solves_many_times(m, x):
-    def solve(x):
-        waiting = True
-        while waiting:
-            x, waiting = m.fc(x), False
-        return x
-
-    for _ in range(TURNS):
-        x = solve(x)
-    return x
-
-
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(recorder, "STEPS_BETWEEN_LOOKS", 50)
     monkeypatch.setattr(recorder, "MAX_STEPS_PER_CALL", 1000)
 
 
-@pytest.mark.parametrize("loop", [for_ever, never_counts])
-def test_a_loop_that_gets_nowhere_is_stopped_early(loop, impatient):
-    with pytest.raises(ForwardError, match=f"`while` loop in `{loop.__name__}`"):
-        summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2))
+def test_a_long_loop_is_followed_to_its_end(impatient):
+    assert summary(Fn(counts_in_a_tensor, fc=nn.Linear(2, 2)), (1, 2)).macs == TURNS * 4
 
 
-@pytest.mark.parametrize(
-    "loop",
-    [
-        counts,
-        counts_in_a_tensor,
-        ends_by_an_exception,
-        fills_a_list,
-        counts_on_itself,
-        drains_an_iterator,
-        tries_once,
-        solves_many_times,
-    ],
-)
-def test_a_long_loop_is_followed_to_its_end(loop, impatient):
-    assert summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2)).macs == TURNS * 4
-
-
-def test_looking_for_loops_keeps_no_tensor_alive(impatient):
+def test_a_long_loop_keeps_no_tensor_alive():
     def forward(_, x):
         for _ in range(TURNS):
             x = x.relu()
@@ -135,9 +49,10 @@ def test_looking_for_loops_keeps_no_tensor_alive(impatient):
     assert summary(Fn(forward), (1000,)).peak_bytes == 3 * 4000  # the input, the last, the next
 
 
-def test_any_other_endless_loop_meets_the_limit_on_steps(impatient):
+@pytest.mark.parametrize("loop", [for_ever, lambda _, x: [x + n for n in itertools.count()]])
+def test_an_endless_loop_meets_the_limit_on_steps(loop, impatient):
     with pytest.raises(ForwardError, match="1,000 steps"):
-        summary(Fn(lambda _, x: [x + n for n in itertools.count()]), (1,))
+        summary(Fn(loop, fc=nn.Linear(2, 2)), (1, 2))
 
 
 def nested(levels):

@@ -1,4 +1,4 @@
-"""The twin takes the path that the model takes, and no road leads from it to the original."""
+"""The copy takes the path that the model takes, and no road leads from it to the original."""
 
 import functools
 import types
@@ -10,17 +10,53 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from summarize import ForwardError
 from tests.models import summary, torchscript, two_layers
 from tests.oracles import LiveBytes, snapshot
 
 X = torch.rand(4, 8, generator=torch.Generator().manual_seed(0))
 COUNTER = torch.zeros(1)
 SENTINEL = object()
+
+
+class Unset:
+    pass
+
+
+class Size:
+    def __init__(self, width):
+        self.width = width
+
+
+unset, SMALL = Unset(), Size(8)
 IS_SET_UP, TABLES = False, {}
 
 
 def swish(x, beta=1.0):
     return x * torch.sigmoid(beta * x)
+
+
+def is_same(a, b):
+    return a is b
+
+
+def seeded(seed):
+    return torch.Generator().manual_seed(seed)
+
+
+FIRST, SECOND = torch.rand(2, generator=seeded(7)).tolist()
+
+
+def draws_in_order(m, x):
+    generator = seeded(7)
+    first, second = torch.rand(1, generator=generator), torch.rand(1, generator=generator)
+    return second.item() == SECOND and first.item() == FIRST
+
+
+def draws_after_a_seed(m, x):
+    torch.manual_seed(7)
+    first, second = torch.rand(1), torch.rand(1)
+    return second.item() == SECOND and first.item() == FIRST
 
 
 class Tagged(nn.Parameter):
@@ -47,6 +83,18 @@ def keyed_by_modules(kind):
 TRUE_OF_THE_MODEL = {
     "function": lambda: two_layers(lambda m, x: m.act is swish, act=swish),
     "constant": lambda: two_layers(lambda m, x: m.default is SENTINEL, default=SENTINEL),
+    "sentinel": lambda: two_layers(lambda m, x: m.default is unset, default=unset),
+    "named in capitals": lambda: two_layers(lambda m, x: m.size is SMALL, size=SMALL),
+    "layer returns its input": lambda: two_layers(lambda m, x: m.skip(x) is x, skip=nn.Identity()),
+    "op returns its input": lambda: two_layers(lambda m, x: is_same(x.flatten(1), x)),
+    "input kept by its id": lambda: two_layers(
+        lambda m, x: id(m.drop(x)) in {id(x)}, drop=nn.Dropout().eval()
+    ),
+    "own generator": lambda: two_layers(
+        lambda m, x: torch.equal(*(torch.randn(4, generator=seeded(7)) for _ in range(2)))
+    ),
+    "order of draws": lambda: two_layers(draws_in_order),
+    "seeded default generator": lambda: two_layers(draws_after_a_seed),
     "subclass": lambda: two_layers(
         lambda m, x: isinstance(m.w, Tagged) and m.w.width() == 3, w=Tagged(torch.ones(3))
     ),
@@ -72,7 +120,7 @@ TRUE_OF_THE_MODEL = {
 
 @pytest.mark.parametrize("execute", [False, True])
 @pytest.mark.parametrize("name", TRUE_OF_THE_MODEL)
-def test_what_is_true_of_the_model_is_true_of_its_twin(name, execute):
+def test_what_is_true_of_the_model_is_true_of_its_copy(name, execute):
     model = TRUE_OF_THE_MODEL[name]()
     model.test, model.function = model.function, lambda m, x: m.b(x) if m.test(m, x) else x
     assert model(X).shape == (4, 32)
@@ -110,7 +158,7 @@ def follow(road):
 
 @pytest.mark.parametrize("execute", [False, True])
 @pytest.mark.parametrize("name", ROADS)
-def test_a_write_by_any_road_reaches_the_twin_alone(name, execute):
+def test_a_write_by_any_road_reaches_the_copy_alone(name, execute):
     def forward(m, x):
         owner = follow(m.a.road)
         owner.steps += 1
@@ -125,26 +173,56 @@ def test_a_write_by_any_road_reaches_the_twin_alone(name, execute):
 
 
 @pytest.mark.parametrize("execute", [False, True])
-def test_shared_state_is_put_back(execute):
+def test_a_classes_list_of_its_instances_leads_to_the_copy(execute):
     class Neuron(nn.Module):
         instances: ClassVar = []
-        calls = 0
 
         def forward(self, x):
-            Neuron.calls += 1
-            COUNTER.add_(1)
-            self.log(x)
             for neuron in Neuron.instances:
                 neuron.potential = torch.zeros(len(x), 1, 1)
             return x + self.potential
 
-    model, seen = Neuron(), []
-    model.potential, model.log = torch.ones(8), seen.append
+    model = Neuron()
+    model.potential = torch.ones(8)
     Neuron.instances.append(model)
+    before = snapshot(model), dict(vars(Neuron))
+    s = summary(model, (4, 8), execute=execute)
+    assert (s.outputs[0].shape, s.macs_exact) == ((4, 4, 8), True)
+    assert (snapshot(model), dict(vars(Neuron)), Neuron.instances) == (*before, [model])
+
+
+class NamesItself(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.steps = nn.BatchNorm1d(8), 0
+
+    def forward(self, x):
+        THE_MODEL.steps += 1
+        return THE_MODEL.norm(x) if self.steps else x
+
+
+THE_MODEL = NamesItself()
+
+
+@pytest.mark.parametrize("execute", [False, True])
+def test_a_global_that_forward_names_leads_to_the_copy(execute):
+    before = snapshot(THE_MODEL)
+    s = summary(THE_MODEL, (4, 8), execute=execute)
+    assert (len(s["norm"].calls), s.notes, snapshot(THE_MODEL)) == (1, (), before)
+
+
+@pytest.mark.parametrize("execute", [False, True])
+def test_our_tensors_are_taken_off_the_original_and_the_figures_marked(execute):
+    def forward(m, x):
+        original().kept, original().potential = (x, 1), x + 1
+        return x
+
+    model = two_layers(forward, potential=torch.ones(8))
+    original = functools.cache(lambda: model)  # which we cannot look into
     before = snapshot(model)
-    assert summary(model, (4, 8), execute=execute).outputs[0].shape == (4, 4, 8)
+    s = summary(model, (4, 8), execute=execute)
+    assert (s.macs_exact, "taken off again" in s.notes[0]) == (False, True)
     assert snapshot(model) == before
-    assert (seen, Neuron.calls, Neuron.instances, COUNTER.item()) == ([], 0, [model], 0)
 
 
 def set_up_once(m, x):
@@ -161,11 +239,29 @@ def test_what_is_set_up_once_stays_set_up():
     assert torch.equal(model(X), X)
 
 
-def test_a_norm_that_has_no_twin_keeps_its_statistics():
-    statistics = torch.zeros(8), torch.ones(8)
-    model = two_layers(lambda m, x: nn.functional.batch_norm(x, *statistics, training=True))
-    summary(model, (4, 8), execute=True)
-    assert (statistics[0].sum(), statistics[1].sum()) == (0, 8)
+STATISTICS = torch.zeros(8), torch.ones(8)
+WRITES_TO_A_GLOBAL = {
+    "in place": lambda m, x: x + COUNTER.add_(1),
+    "data": lambda m, x: setattr(COUNTER, "data", x.sum()[None]),
+    "statistics": lambda m, x: nn.functional.batch_norm(x, *STATISTICS, training=True),
+}
+
+
+@pytest.mark.parametrize("name", WRITES_TO_A_GLOBAL)
+def test_a_real_run_refuses_to_change_a_tensor_that_the_model_does_not_hold(name):
+    with pytest.raises(ForwardError, match="does not hold"):
+        summary(two_layers(WRITES_TO_A_GLOBAL[name]), (4, 8), execute=True)
+    assert (COUNTER.item(), STATISTICS[0].sum(), STATISTICS[1].sum()) == (0, 0, 8)
+
+
+def test_a_shape_only_pass_follows_such_a_change_without_making_it():
+    model = two_layers(lambda m, x: m.b(x) if COUNTER.add_(1) == 1 else x)
+    assert (summary(model, (4, 8)).outputs[0].shape, COUNTER.item()) == ((4, 32), 0)
+
+
+def test_a_real_run_may_read_statistics_that_the_model_does_not_hold():
+    model = two_layers(lambda m, x: nn.functional.batch_norm(x, *STATISTICS))
+    assert summary(model, (4, 8), execute=True).outputs[0].shape == (4, 8)
 
 
 def test_a_type_test_under_a_decorator():
@@ -175,13 +271,6 @@ def test_a_type_test_under_a_decorator():
             return super().forward(x) if x.__class__ is torch.Tensor else x
 
     assert summary(Exact(8, 2), (4, 8)).macs == 64
-
-
-def test_a_cache_that_cannot_be_put_back_holds_real_tensors():
-    mask = functools.lru_cache(lambda size: torch.ones(size, size).tril())
-    assert summary(two_layers(lambda m, x: mask(len(x)) @ x), (2, 8)).macs == 32
-    assert mask.cache_info().currsize == 1
-    assert (type(mask(2)), mask(2).tolist()) == (torch.Tensor, [[1, 0], [1, 1]])
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm")

@@ -1,8 +1,10 @@
-"""Turning what the recorder holds into a frozen Graph."""
+"""Turning the steps and calls that a recorder holds into a frozen Graph."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Literal
 
 from summarize.capture.recording.dead import dead_activations
@@ -14,9 +16,9 @@ from summarize.capture.recording.notes import (
     notes_on_values,
     notes_on_weights,
 )
-from summarize.capture.recording.recorder import Recorder, tensor_info
+from summarize.capture.recording.recorder import ModuleCall, Recorder, tensor_info
 from summarize.engine.dataflow import Step
-from summarize.engine.lazy_values import Evaluator
+from summarize.engine.shape_mode import ShapeMode
 from summarize.records.graph import Call, Graph, Node, Origin, UniqueNames, join_path
 from summarize.records.messages import (
     Message,
@@ -30,112 +32,115 @@ _NOT_SIGNALS = {"bool", "int32", "int64"}
 
 def assemble(
     recorder: Recorder,
-    module_index: ModuleIndex,
+    index: ModuleIndex,
     origin: Origin,
     tracer: Literal["fx", "hooks"],
     notes: Sequence[Message] = (),
-    evaluator: Evaluator | None = None,
 ) -> Graph:
-    """The records of a pass that has ended. `evaluator` computed its values, if it had ghosts."""
-    observer = recorder.observer
-    module_index.add_strangers(registered=origin == "scan")
-    no_gradient = observer.review(module_index.parameters) if observer else ()
-    calls, nodes = _freeze(recorder, module_index)
-    alarms = (
-        (
-            *dead_activations(nodes, origin),
-            *observer.alarms(module_index.paths, module_index.parameters),
-        )
-        if observer
-        else ()
-    )
-    choices = recorder.dispatch_mode.choices.used
-    experts = experts_in(module_index.modules, nodes, choices) if origin == "forward" else ()
-    steps = [] if origin == "structure" else recorder.steps
-    notes = [*notes, *notes_on_steps(steps), *notes_on_weights(module_index, has_run=bool(steps))]
-    if evaluator:
-        notes += notes_on_values(evaluator)
-    return Graph(
-        tuple(module_index.modules),
-        calls,
+    """The records of a pass that has ended. This also gives each step its unique `name`."""
+    mode, observer = recorder.dispatch_mode, recorder.observer
+    index.add_unlisted_modules(registered=origin == "scan")
+    no_gradient = observer.review(index.parameters) if observer else ()
+    paths = [index.paths.get(id(call.module), "") for call in recorder.calls] or [""]
+    nodes = _NodeMaker(index, paths).nodes_for(recorder.steps)
+    graph = Graph(
+        tuple(index.modules),
+        tuple(_frozen(call, paths, len(nodes)) for call in recorder.calls),
         nodes,
         origin,
-        peak_bytes=recorder.dispatch_mode.tracker.peak if origin == "forward" else None,
         tracer=tracer if nodes or origin != "structure" else None,
-        executed=evaluator.ran_kernels if evaluator else origin != "structure",
-        guessed=evaluator is not None and evaluator.guessed,
+        executed=origin != "structure",
         notes=tuple(notes),
-        nonfinite=observer.first_nonfinite() if observer else None,
         no_gradient=no_gradient,
-        asides=tuple(asides_on(evaluator)) if evaluator else (),
         cache_bytes=recorder.cache_bytes,
-        experts=tuple(experts),
-        alarms=alarms,
     )
+    if origin == "structure":
+        return graph.with_notes(*notes_on_weights(index, has_run=False))
+    graph = graph.with_notes(
+        *notes_on_steps(recorder.steps), *notes_on_weights(index, has_run=bool(nodes))
+    )
+    if origin == "forward":
+        experts = tuple(experts_in(index.modules, nodes, mode.choices.used))
+        graph = replace(graph, peak_bytes=mode.tracker.peak, experts=experts)
+    if observer:
+        alarms = (*dead_activations(nodes, origin), *observer.alarms(index.paths, index.parameters))
+        graph = replace(graph, alarms=alarms, nonfinite=observer.first_nonfinite())
+    if isinstance(mode, ShapeMode):
+        evaluator = mode.evaluator
+        graph = replace(
+            graph.with_notes(*notes_on_values(evaluator)),
+            executed=evaluator.ran_kernels,
+            guessed=evaluator.guessed,
+            asides=tuple(asides_on(evaluator)),
+        )
+    return graph
 
 
-def _freeze(
-    recorder: Recorder, module_index: ModuleIndex
-) -> tuple[tuple[Call, ...], tuple[Node, ...]]:
-    """The recorded frames and steps as Calls and Nodes. Sets each step's unique `name`."""
-    paths = [module_index.paths.get(id(frame.module), "") for frame in recorder.frames] or [""]
-    types = {module.path: module.type for module in module_index.modules}
-    names = UniqueNames()
-    nodes = []
-    signals: set[Step] = set()
-    done: set[Step] = set()
-    for step in recorder.steps:
-        path = paths[step.call]
-        is_layer = step.kind == "layer"
-        step.name = names.take(path if is_layer else step.name or join_path(path, step.type))
+def _frozen(call: ModuleCall, paths: list[str], node_count: int) -> Call:
+    path = paths[call.index]
+    if call.parent is None:  # the model's call covers its inputs and outputs too
+        return Call(path, None, 0, node_count, call.inputs, call.outputs)
+    stop = node_count if call.stop is None else call.stop
+    return Call(path, call.parent.index, call.start, stop, call.inputs, call.outputs)
+
+
+class _NodeMaker:
+    """Names steps and turns them into Nodes. `paths` has the module's path for each call."""
+
+    def __init__(self, index: ModuleIndex, paths: list[str]) -> None:
+        self._paths, self._weight_names = paths, index.weight_names
+        self._types = {module.path: module.type for module in index.modules}
+        self._done: set[Step] = set()
+        self._with_signal: set[Step] = set()
+
+    def nodes_for(self, steps: list[Step]) -> tuple[Node, ...]:
+        names, paths = UniqueNames(), self._paths
+        # The ops inside layers come last, so that they never change what another step is called.
+        for step in chain(steps, chain.from_iterable(step.ops for step in steps)):
+            path = paths[step.call]
+            wanted = path if step.kind == "layer" else step.name or join_path(path, step.type)
+            step.name = names.take(wanted)
+        return tuple(map(self._node, steps))
+
+    def _node(self, step: Step) -> Node:
+        ops = tuple(map(self._node, step.ops)) if step.ops else ()
         sources = {}
         for source in step.sources:
-            source = source.merged_into or source
-            if source in done:
+            if source.merged_into is not step.merged_into:  # seen from outside, a layer is one step
+                source = source.merged_into or source
+            if source in self._done:
                 sources[source] = source.name
-        done.add(step)
-        if _carries_signal(step, not signals.isdisjoint(sources)):
-            signals.add(step)
+        self._done.add(step)
+        has_signal = _carries_signal(step, not self._with_signal.isdisjoint(sources))
+        if has_signal:
+            self._with_signal.add(step)
+        path, is_layer = self._paths[step.call], step.kind == "layer"
         weights: tuple[str, ...] = ()
         if step.weights and not is_layer:
-            weights = tuple(
-                dict.fromkeys(filter(None, map(module_index.weight_names.get, step.weights)))
-            )
-        nodes.append(
-            Node(
-                step.name,
-                step.kind,
-                types[path] if is_layer else step.type,
-                path,
-                tuple(sources.values()),
-                step.inputs if step.kind != "op" else tuple(map(tensor_info, step.operands)),
-                step.outputs,
-                step.macs,
-                step.activation_bytes,
-                step.call,
-                step.settings,
-                weights,
-                step.uncounted,
-                not is_layer and _is_chore(step, step in signals),
-                step.remark,
-                step.line,
-            )
+            weights = tuple(dict.fromkeys(filter(None, map(self._weight_names.get, step.weights))))
+        return Node(
+            step.name,
+            step.kind,
+            self._types[path] if is_layer else step.type,
+            path,
+            tuple(sources.values()),
+            tuple(map(tensor_info, step.operands)) if step.kind == "op" else step.inputs,
+            step.outputs,
+            step.macs,
+            step.activation_bytes,
+            step.call,
+            step.settings,
+            weights,
+            step.uncounted,
+            not is_layer and _is_bookkeeping(step, has_signal),
+            step.remark,
+            step.line,
+            ops,
         )
-    calls = [
-        Call(
-            paths[frame.index],
-            frame.parent.index if frame.parent else None,
-            frame.start if frame.parent else 0,
-            frame.stop if frame.parent and frame.stop is not None else len(nodes),
-            frame.inputs,
-            frame.outputs,
-        )
-        for frame in recorder.frames
-    ]
-    return tuple(calls), tuple(nodes)
 
 
-def _is_chore(step: Step, carries_signal: bool) -> bool:
+def _is_bookkeeping(step: Step, carries_signal: bool) -> bool:
+    """Whether the step only rearranges, casts or builds a mask, so that views hide it."""
     if step.kind != "op":
         return step.kind == "output" and step.name.endswith(_CACHES)
     if step.macs or step.uncounted or step.landmark:

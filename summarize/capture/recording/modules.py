@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -23,8 +23,8 @@ from summarize.records.graph import Module, UniqueNames, Weight, join_path
 class ModuleIndex:
     """Builds the Module and Weight records of some models, given by their paths.
 
-    Buffer sizes come from `originals`, by the id of each module's twin, because `forward` may have
-    replaced the twin's.
+    Buffer sizes come from `originals`, by the id of each module's copy, because `forward` may have
+    replaced the copy's.
     """
 
     def __init__(
@@ -74,14 +74,14 @@ class ModuleIndex:
             if child is not None:
                 self.add(child, join_path(path, part), registered=registered)
 
-    def add_strangers(self, *, registered: bool) -> None:
+    def add_unlisted_modules(self, *, registered: bool) -> None:
         """Take in the modules that ran without being anyone's child."""
-        for frame in self._recorder.frames:
-            module, caller = frame.module, frame.parent.module if frame.parent else None
+        for call in self._recorder.calls:
+            module, caller = call.module, call.parent.module if call.parent else None
             if module is None or id(module) in self.paths:
                 continue
             name = (
-                frame.variable
+                call.variable
                 or _attribute_holding(caller, module)
                 or torch_private.display_name(module)
             )
@@ -93,7 +93,7 @@ class ModuleIndex:
 
     @property
     def misses_weights(self) -> bool:
-        """Whether a step read a parameter of which nothing else here tells."""
+        """Whether a step read a parameter that no module holds, and no other note explains."""
         uses = (use for step in self._recorder.steps for use in step.weights)
         is_explained = self.unregistered or self.lazy or self._has_packed  # its scales are unnamed
         return not is_explained and any(use not in self.weight_names for use in uses)
@@ -103,7 +103,7 @@ class ModuleIndex:
     ) -> tuple[Weight, ...]:
         weights = []
         for name, packed in weight_format.weights.items():
-            weights.append(self._logical(module, path, name, packed))
+            weights.append(self._stored(module, path, name, packed))
         if weight_format.is_unknown:
             self.oddly_packed.append(path)
         for name, tensor in torch_private.own_parameters(module):
@@ -113,11 +113,8 @@ class ModuleIndex:
                 self.lazy.append(path)
             else:
                 weights.append(self._weight(tensor, join_path(path, name)))
-        has_packed = ScriptObject in map(type, vars(module).values())
-        for name, value in vars(module).items() if has_packed else ():
-            if type(value) is ScriptObject:
-                for index, tensor in enumerate(torch_private.unpack_weights(value)):
-                    weights.append(_packed_weight(tensor, join_path(path, f"{name}[{index}]")))
+        if ScriptObject in map(type, vars(module).values()):
+            weights += _packed_weights(module, path)
         return tuple(weights)
 
     def _weight(self, tensor: Tensor, name: str) -> Weight:
@@ -126,7 +123,9 @@ class ModuleIndex:
         state = self._recorder.dispatch_mode.state_of(tensor)
         if state.weight is not None:
             self.weight_names.setdefault(state.weight, first)
-        meta, count = state.meta, state.meta.numel()
+        # As the model has it, unless it is empty until `forward` assigns to its `.data`.
+        meta = state.weight.meta if state.weight and state.weight.meta.numel() else state.meta
+        count = meta.numel()
         weight = Weight(
             name,
             meta.shape,
@@ -140,7 +139,8 @@ class ModuleIndex:
         observer = self._recorder.observer
         return observer.annotate(tensor, weight) if observer else weight
 
-    def _logical(self, module: nn.Module, path: str, key: str, packed: StoredWeight) -> Weight:
+    def _stored(self, module: nn.Module, path: str, key: str, packed: StoredWeight) -> Weight:
+        """The record of a quantized or sharded weight: its plain shape, and its stored bytes."""
         name = join_path(path, key)
         first = self._first_holders.setdefault(id(packed), name)
         self.is_sharded |= packed.sharded
@@ -165,7 +165,7 @@ class ModuleIndex:
     ) -> int:
         total = 0
         for name, tensor in torch_private.own_buffers(original):
-            if is_lazy(tensor):  # the twin's has a size by now, if it ran
+            if is_lazy(tensor):  # the copy's has a size by now, if it ran
                 tensor = getattr(module, name)
                 tensor = None if is_lazy(tensor) else tensor
             if tensor is None or name in weight_format.holders:
@@ -176,14 +176,18 @@ class ModuleIndex:
         return total
 
 
-def _packed_weight(tensor: Tensor, name: str) -> Weight:
-    count, dtype = tensor.numel(), dtype_name(tensor.dtype)
-    return Weight(
-        name, tuple(tensor.shape), dtype, count, count * tensor.element_size(), False, used=True
-    )
+def _packed_weights(module: nn.Module, path: str) -> Iterator[Weight]:
+    """The weights of one of torch's quantized layers, which keeps them inside C++ objects."""
+    for attribute, value in vars(module).items():
+        if type(value) is ScriptObject:
+            for index, tensor in enumerate(torch_private.unpack_weights(value)):
+                name, shape = join_path(path, f"{attribute}[{index}]"), tuple(tensor.shape)
+                count, dtype = tensor.numel(), dtype_name(tensor.dtype)
+                yield Weight(name, shape, dtype, count, count * tensor.itemsize, False, used=True)
 
 
 def _settings(module: nn.Module) -> str:
+    """What `print(module)` shows in its brackets, on one line."""
     kind = type(module)
     if issubclass(kind, (nn.ParameterList, nn.ParameterDict)):
         return ""  # theirs is a list of their parameters
@@ -204,7 +208,8 @@ def _settings(module: nn.Module) -> str:
 
 
 def _attribute_holding(holder: Any, module: nn.Module) -> str | None:
-    for name, value in vars(holder).items() if holder is not None else ():
+    """The name under which a module that is not registered can be found in its caller."""
+    for name, value in getattr(holder, "__dict__", {}).items():
         if value is module:
             return str(name)
         for key, item in parts_of(value):

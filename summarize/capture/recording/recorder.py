@@ -1,8 +1,7 @@
-"""The one recorder that both tracers feed: module calls and torch functions become steps."""
+"""The recorder, which turns module calls and torch functions into steps. Every tracer feeds one."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,7 +10,14 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from summarize.capture.recording.caches import cache_in
-from summarize.capture.recording.endless import STEPS_BETWEEN_LOOKS, refuse_endless_loop
+from summarize.capture.recording.source_lines import (
+    NOWHERE,
+    Author,
+    Located,
+    current_line,
+    locate_forward,
+    locate_step,
+)
 from summarize.capture.recording.values import ValueObserver
 from summarize.engine.dataflow import Step, TensorState
 from summarize.engine.operators.names import function_name, spell_arguments
@@ -33,20 +39,21 @@ _MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "h
 
 @dataclass(eq=False, slots=True)
 class ModuleCall:
-    """A module call while it is being recorded."""
+    """A call of a module while it is being recorded. It has made `steps[start:stop]`."""
 
-    module: nn.Module | None
+    module: nn.Module | None  # None for the block of a scan
     index: int
     parent: ModuleCall | None
     depth: int
     start: int
-    started: int
+    started: int  # on the memory tracker's clock
+    located: Located  # the line that made the call
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...] = ()
     stop: int | None = None
-    steps: int = 0
+    steps_taken: int = 0
     calls_others: bool = False
-    layer: Step | None = None
+    layer: Step | None = None  # if it is known beforehand to be a single step
     variable: str = ""  # what the code of a scan calls the module
 
 
@@ -56,7 +63,7 @@ def tensor_info(meta: TensorMeta) -> TensorInfo:
 
 
 def is_builtin_layer(module: nn.Module) -> bool:
-    """Whether we know beforehand that the module calls no other."""
+    """Whether it is one of torch's own modules, and calls no other."""
     kind: type = type(module)
     return _is_builtin_layer(kind, bool(torch_private.children_of(module)))
 
@@ -69,9 +76,10 @@ def _is_builtin_layer(kind: type, has_children: bool) -> bool:
 
 
 class Recorder:
-    """Holds the steps and calls of one pass.
+    """Holds the steps and the module calls of one pass.
 
-    With `aliases`, a step that returns its input returns a view of it, so that edges stay exact.
+    With `aliases`, a step that returns its input returns a view of it instead. Those who read the
+    input and those who read the result can then be told apart, so the edges stay exact.
     """
 
     def __init__(
@@ -84,14 +92,20 @@ class Recorder:
         self.dispatch_mode = dispatch_mode
         self.observer = observer
         self.steps: list[Step] = []
-        self.frames: list[ModuleCall] = []
-        self.frame: ModuleCall | None = None
+        self.calls: list[ModuleCall] = []
+        self.current: ModuleCall | None = None
         self.cache_bytes: int | None = None
         self.max_steps: float = MAX_STEPS_PER_CALL
-        self._steps_until_look = STEPS_BETWEEN_LOOKS
+        self.made_aliases = False
         self._aliases = aliases
+        self._outermost = NOWHERE  # the line for what happens outside the model's call
 
-    def add_inputs(self, arguments: dict[str, Any]) -> None:
+    def start(self, model: nn.Module, arguments: dict[str, Any]) -> None:
+        """Begin a pass of this model, with a step for each tensor among its arguments."""
+        if self.observer:  # a NaN in a model of torch's own layers is reported at the user's call
+            self._outermost = Located(Author.CALLER, current_line())
+        else:
+            self._outermost = locate_forward(model)
         for argument, value in arguments.items():
             for name, tensor in named_tensors(value, argument):
                 self.add_input(name, tensor)
@@ -108,8 +122,11 @@ class Recorder:
         self.steps.append(step)
 
     def add_outputs(self, output: Any) -> None:
+        """Add a step for each part of what the model returned."""
         parts = [(part_name("output", key), value) for key, value in parts_of(output)]
-        for name, value in parts if len(parts) > 1 else [("output", output)]:
+        if len(parts) < 2:
+            parts = [("output", output)]
+        for name, value in parts:
             if tensors := tensors_in(value):
                 step = self.new_step("output", "output")
                 step.name = name
@@ -119,76 +136,79 @@ class Recorder:
                 self.steps.append(step)
 
     def add_cache(self, output: Any, model: nn.Module, given: dict[str, Any]) -> None:
+        """Note the size of the key-value cache or recurrent state, if the model returned one."""
         if cache := cache_in(output, model, given, self._is_recurrent_state):
             self.cache_bytes = cache.nbytes
 
     def _is_recurrent_state(self, tensor: Tensor) -> bool:
         step = self.dispatch_mode.state_of(tensor).producer
-        return step is not None and isinstance(self.frames[step.call].module, nn.RNNBase)
+        return step is not None and isinstance(self.calls[step.call].module, nn.RNNBase)
 
     def enter(
         self, module: nn.Module | None, args: Any, kwargs: Any, whole: bool = False
     ) -> ModuleCall:
         """Open a call. It is one step if it is torch's own layer, or is to be taken `whole`."""
-        parent = self.frame
-        depth = parent.depth + 1 if parent else 0
-        if depth > MAX_NESTING:
-            raise TooLong(f"its modules call each other more than {MAX_NESTING} levels deep")
+        parent, mode = self.current, self.dispatch_mode
+        depth, located = 0, self._outermost
         if parent:
+            depth, located = parent.depth + 1, locate_step(parent.located)
+            if parent.module is None:  # a scan's block calls the model, and is no part of it
+                located = Located(Author.CALLER, located.line)
+            if depth > MAX_NESTING:
+                raise TooLong(f"its modules call each other more than {MAX_NESTING} levels deep")
             self._count_step(parent)
             parent.calls_others = True
         if self.observer and module is not None:
             self.observer.check_weights(module)
-        # One level into objects: deeper lie caches, which every layer is handed whole.
-        if len(args) == 1 and not kwargs and type(args[0]) is ShapeTensor:
+        if len(args) == 1 and not kwargs and type(args[0]) is ShapeTensor:  # the usual call
             inputs: tuple[TensorInfo, ...] = (tensor_info(args[0].tensor_state.meta),)
         else:
+            # One level into objects: deeper lie caches, which every layer is handed whole.
             given = tensors_in((*args, *kwargs.values()), objects_deep=1)
-            inputs = tuple(
-                [tensor_info(self.dispatch_mode.state_of(tensor).meta) for tensor in given]
-            )
-        clock = self.dispatch_mode.tracker.clock
-        frame = ModuleCall(module, len(self.frames), parent, depth, len(self.steps), clock, inputs)
-        self.frames.append(frame)
-        self.frame = frame
+            inputs = tuple([tensor_info(mode.state_of(tensor).meta) for tensor in given])
+        start, clock = len(self.steps), mode.tracker.clock
+        call = ModuleCall(module, len(self.calls), parent, depth, start, clock, located, inputs)
+        self.calls.append(call)
+        self.current = call
         if whole or (parent and module is not None and is_builtin_layer(module)):
-            frame.layer = self.new_step("layer", "")
-            self.dispatch_mode.begin(frame.layer)
-        return frame
+            call.layer = self.new_step("layer", "")
+            mode.begin(call.layer)
+        return call
 
-    def leave(self, frame: ModuleCall, output: Any) -> Any:
-        """Close the call, and return what the caller is to get instead of `output`."""
-        tensors = tensors_in(output, objects_deep=1 if frame.parent else 8)
+    def leave(self, call: ModuleCall, output: Any) -> Any:
+        """Close the call, and return what its caller is to get in place of `output`."""
+        tensors = tensors_in(output, objects_deep=1 if call.parent else 8)
         if self.dispatch_mode.unseen.is_suspected:
-            self._charge_unseen_work(tensors)
-        layer = frame.layer
-        if layer is None and frame.parent and not frame.calls_others:
-            layer = self._merge_into_layer(frame)
+            self._charge_work_outside_torch(tensors)
+        layer = call.layer
+        if layer is None and call.parent and not call.calls_others:
+            layer = self._merge_into_layer(call)
         if layer is None:
-            frame.outputs = self._describe(tensors, None)
+            call.outputs = self._describe(tensors, None)
         else:
             output = self._finish(layer, output, tensors)
-            layer.inputs, frame.outputs = frame.inputs, layer.outputs
-        self.abandon(frame)
+            layer.inputs, call.outputs = call.inputs, layer.outputs
+        self.abandon(call)
         return output
 
-    def abandon(self, frame: ModuleCall) -> None:
-        frame.stop = len(self.steps)
-        self.frame = frame.parent
-        if frame.layer:
+    def abandon(self, call: ModuleCall) -> None:
+        """Close the call without a result, as after an error."""
+        call.stop = len(self.steps)
+        self.current = call.parent
+        if call.layer:
             self.dispatch_mode.end()
 
     def op(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Call a torch function between layers, and record it if it gives a tensor or does work."""
-        dispatch_mode = self.dispatch_mode
-        if self.frame:
-            self._count_step(self.frame)
+        mode = self.dispatch_mode
+        if self.current:
+            self._count_step(self.current)
         step = self.new_step("op", function_name(func))
-        dispatch_mode.begin(step)
+        mode.begin(step)
         try:
-            result = dispatch_mode.call(func, args, kwargs)
+            result = mode.call(func, args, kwargs)
             if step.type == "setitem":
-                dispatch_mode.state_of(args[0]).claim(step)
+                mode.state_of(args[0]).claim(step)
                 tensors = [args[0]]
             else:
                 tensors = [result] if isinstance(result, Tensor) else tensors_in(result, 0)
@@ -198,7 +218,7 @@ class Recorder:
                 result = self._finish(step, result, tensors)
             return result
         finally:
-            dispatch_mode.end()
+            mode.end()
 
     def note_other_thread(self) -> None:
         """Mark the current call as having a module run in a thread where we can count nothing."""
@@ -208,7 +228,7 @@ class Recorder:
             self.steps.append(step)
         step.leave_uncounted(OTHER_THREADS)
 
-    def _charge_unseen_work(self, results: list[Tensor]) -> None:
+    def _charge_work_outside_torch(self, results: list[Tensor]) -> None:
         """Mark the current call, and not the next reader, if its results came from outside."""
         step = self.dispatch_mode.step or self.new_step("op", OUTSIDE_TORCH)
         self.dispatch_mode.check_result(step, results)
@@ -217,30 +237,28 @@ class Recorder:
             self.steps.append(step)
 
     def new_step(self, kind: Kind, type_name: str) -> Step:
-        step = Step(
-            kind, type_name, self.frame.index if self.frame else 0, self.dispatch_mode.tracker.clock
-        )
+        """A step of the current call, at the line that is running. It is not yet in `steps`."""
+        call = self.current
+        if call is None:
+            index, located = 0, self._outermost
+        else:
+            index = call.index
+            located = call.located if kind == "layer" else locate_step(call.located)
+        step = Step(kind, type_name, index, self.dispatch_mode.tracker.clock, located.line)
         if self.observer:
             self.observer.begin(step)
         return step
 
-    def _count_step(self, frame: ModuleCall) -> None:
-        frame.steps += 1
-        self._steps_until_look -= 1
-        if not self._steps_until_look and self.max_steps < math.inf:
-            self._steps_until_look = STEPS_BETWEEN_LOOKS
-            refuse_endless_loop()
-        if frame.steps > self.max_steps:
+    def _count_step(self, call: ModuleCall) -> None:
+        call.steps_taken += 1
+        if call.steps_taken > self.max_steps:
             raise TooLong(f"one call of `forward` took more than {MAX_STEPS_PER_CALL:,} steps")
 
     def _finish(self, step: Step, result: Any, tensors: list[Tensor]) -> Any:
-        counted, infos = [], []
+        """Record a step that gave these tensors, and return what to hand on for its `result`."""
+        counted, infos, state_of = [], [], self.dispatch_mode.state_of
         for tensor in tensors:
-            state = (
-                tensor.tensor_state
-                if type(tensor) is ShapeTensor
-                else self.dispatch_mode.state_of(tensor)
-            )
+            state = tensor.tensor_state if type(tensor) is ShapeTensor else state_of(tensor)
             infos.append(tensor_info(state.meta))
             storage, producer = state.storage, state.producer
             if producer is not step and not (producer and producer.merged_into is step):
@@ -255,37 +273,33 @@ class Recorder:
         return result
 
     def _passed_through(self, tensor: Tensor, state: TensorState, step: Step) -> Tensor:
-        """What to return for a step that returned its input, so that their readers stay apart."""
+        """What to hand on for a step that returned its input."""
         if state.weight is not None or (step.kind == "op" and step.type in _MAY_RETURN_SELF):
             return tensor
-        if (
-            self._aliases
-            and not tensor.requires_grad
-            and state.meta.strided
-            and not tensor.is_quantized
-        ):
+        has_plain_views = state.meta.strided and not tensor.is_quantized
+        if self._aliases and has_plain_views and not tensor.requires_grad:
+            self.made_aliases = True
             tensor = self.dispatch_mode.alias(tensor)
             self.dispatch_mode.state_of(tensor).claim(step)
         elif step.kind == "layer" or step.type == "flatten":
             state.claim(step)
         return tensor
 
-    def _merge_into_layer(self, frame: ModuleCall) -> Step:
-        """One step for all the ops of a call that made no other call."""
+    def _merge_into_layer(self, call: ModuleCall) -> Step:
+        """One step for all the ops of a call that made no other call. It keeps them as `ops`."""
         layer = self.new_step("layer", "")
-        layer.started = frame.started
-        inner, self.steps[frame.start :] = self.steps[frame.start :], []
-        for step in inner:
-            step.merged_into = layer
-            layer.sources.update(step.sources)
-            layer.weights += step.weights
-            layer.macs += step.macs
-            layer.random |= step.random
-            if step.uncounted:
-                layer.leave_uncounted(*step.uncounted)
-        layer.settings = " ".join(
-            [f"{step.type}({step.settings})" for step in inner if step.computes]
-        )
+        layer.started = call.started
+        layer.ops = self.steps[call.start :]
+        del self.steps[call.start :]
+        for op in layer.ops:
+            op.merged_into = layer
+            layer.sources.update(op.sources)
+            layer.weights += op.weights
+            layer.macs += op.macs
+            layer.random |= op.random
+            if op.uncounted:
+                layer.leave_uncounted(*op.uncounted)
+        layer.settings = " ".join([f"{op.type}({op.settings})" for op in layer.ops if op.computes])
         return layer
 
     def _describe(self, tensors: list[Tensor], step: Step | None) -> tuple[TensorInfo, ...]:

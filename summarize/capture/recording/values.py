@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from summarize.capture.recording import callsite
 from summarize.capture.recording.statistics import is_finite, kernels, statistics
 from summarize.engine.dataflow import Step, WeakRegistry
 from summarize.engine.recording_mode import RecordingMode
@@ -21,7 +20,7 @@ _PLACES_CONSTANTS = {"masked_fill", "where", "full", "full_like", "new_full", "f
 _PLACES_CONSTANTS |= {"setitem", "scatter", "index_put", "index_fill", "pad"}
 
 
-class _Spoilt(NamedTuple):
+class _NonfiniteWeight(NamedTuple):
     holder: nn.Module
     name: str
     has_nan: bool
@@ -37,11 +36,13 @@ class ValueObserver:
         self._constants: set[Step] = set()
         self._first: tuple[Step, Phase] | None = None
         self._checked: set[nn.Module] = set()
-        self._spoilt: list[_Spoilt] = []
+        self._nonfinite_weights: list[_NonfiniteWeight] = []
 
     def check_weights(self, model: nn.Module) -> None:
         """Note which of its parameters and buffers are not finite before it first runs."""
-        for module in () if model in self._checked or self.met_nonfinite else model.modules():
+        if model in self._checked or self.met_nonfinite:
+            return
+        for module in model.modules():
             self._checked.add(module)
             held = (*torch_private.own_parameters(module), *torch_private.own_buffers(module))
             for name, tensor in held:
@@ -49,14 +50,16 @@ class ValueObserver:
                     with torch_private.plain_torch():
                         has_nan = bool(tensor.isnan().any())
                     if has_nan or isinstance(tensor, nn.Parameter):  # masks and bounds are buffers
-                        self._spoilt.append(_Spoilt(module, name, has_nan))
+                        self._nonfinite_weights.append(_NonfiniteWeight(module, name, has_nan))
 
     def begin(self, step: Step) -> None:
-        step.line = callsite.current_user_line()
+        """Hear of a new step. Its line gets its text, as an alarm may quote it."""
+        if step.line:
+            step.line = step.line.with_text()
 
     def describe(self, tensor: Tensor, plain: TensorInfo, step: Step | None) -> TensorInfo:
-        is_constant = step and step.kind == "op" and not (step.weights or step.random)
-        if step and is_constant and self._constants.issuperset(step.sources):
+        """The tensor's record with its statistics. `step` is the one that made it, if any."""
+        if step and self._is_constant(step):
             self._constants.add(step)
         writes = self._dispatch_mode.state_of(tensor).storage.writes
         version = writes[-1][0] if writes else 0
@@ -69,6 +72,10 @@ class ValueObserver:
                 self._judge(tensor, stats, step)
         return known[1]
 
+    def _is_constant(self, step: Step) -> bool:
+        is_plain_op = step.kind == "op" and not (step.weights or step.random)
+        return is_plain_op and self._constants.issuperset(step.sources)
+
     def _judge(self, tensor: Tensor, stats: Stats, step: Step) -> None:
         if not stats.nans and self._is_deliberate(tensor, step):
             self._masks.add(step)
@@ -76,6 +83,7 @@ class ValueObserver:
             self.note_nonfinite(step, "forward")
 
     def _is_deliberate(self, tensor: Tensor, step: Step) -> bool:
+        """Whether the infinities in a step's result are meant to be there, as in a mask."""
         if step.kind == "input":
             return not tensor.is_complex() and float(tensor.max()) < math.inf
         passes_a_mask_on = not step.weights and not self._masks.isdisjoint(step.sources)
@@ -103,12 +111,12 @@ class ValueObserver:
         return Nonfinite((step.merged_into or step).name, phase)
 
     def alarms(self, paths: Mapping[int, str], parameters: dict[str, Tensor]) -> Iterator[Alarm]:
-        """Once the steps have their names. `paths` has each module's, by its id."""
+        """The alarms, once the steps have their names. `paths` has each module's, by its id."""
         # An infinity that did no harm is there on purpose, as for a forbidden transition.
         did_harm = self._first is not None and self._first[1] == "forward"
         if names := [
             join_path(paths[id(module)], name)
-            for module, name, has_nan in self._spoilt
+            for module, name, has_nan in self._nonfinite_weights
             if (has_nan or did_harm) and id(module) in paths
         ]:
             yield Alarm("spoilt", weights=tuple(dict.fromkeys(names)))

@@ -1,7 +1,7 @@
 """The torch.fx tracer: the hook tracer, with a node in a graph for each call that it hears of.
 
 The model is handed tensors and not proxies, so it takes the path that it really takes. Where no
-graph would be true of all inputs of these shapes, the tracer gives way: it stops adding nodes, and
+graph would be true of all inputs of these shapes, the tracer falls back: it stops adding nodes, and
 the same pass goes on with hooks alone.
 """
 
@@ -16,29 +16,30 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from summarize.capture.recording import callsite
 from summarize.capture.recording.recorder import ModuleCall, Recorder, is_builtin_layer
+from summarize.capture.recording.source_lines import current_line
 from summarize.capture.tracers.fx_graph import GraphBuilder
 from summarize.capture.tracers.hooks import HookTracer
+from summarize.engine.operators.seeded import global_random_states
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
 from summarize.records.unsupported import NoTrueGraph
 
-State = list[object]
+State = list[object]  # the values of a module's attributes, parameters and buffers
 
 
 class FxTracer(HookTracer):
-    """Feeds a graph and the recorder alike. If `strict`, giving way ends the pass."""
+    """Feeds a graph and the recorder alike. If `strict`, falling back ends the pass."""
 
     def __init__(self, recorder: Recorder, builder: GraphBuilder, *, strict: bool) -> None:
         super().__init__(recorder)
-        self.fallback_reason = ""  # why it gave way
+        self.fallback_reason = ""  # empty for as long as the graph is being built
         self._builder, self._strict = builder, strict
         self._modules: list[nn.Module] = []
         # Each plain layer's state at the start. It can be one node for as long as that lasts.
         self._layers: dict[int, State] = {}
         self._inside: object = None  # the function or layer whose node is being made
-        self._clock = 0  # the engine's, as far as the graph has accounted for it
+        self._clock = 0  # the memory tracker's, as far as the graph has accounted for it
 
     def attach(self, module: nn.Module, *, is_layer: bool = False) -> None:
         self._modules.append(module)
@@ -55,8 +56,9 @@ class FxTracer(HookTracer):
         if self.dispatch_mode.tracker.clock:
             self.fall_back("setting the mode changes its tensors")
         self._extend(self._builder.add_inputs, arguments)
+        random_states = global_random_states()
         output = call_model()
-        if self.generators.were_used():
+        if global_random_states() != random_states:
             self.fall_back("it draws from a generator of Python or NumPy")
         if not self.fallback_reason and self._replaced_what_was_read():
             self.fall_back("it replaces a tensor of its own in each call")
@@ -64,8 +66,9 @@ class FxTracer(HookTracer):
         return output
 
     def fall_back(self, reason: str) -> None:
+        """Stop building the graph, for this reason. Only the first reason is kept."""
         if not self.fallback_reason:
-            line = callsite.current_user_line() if self.recorder.frame else None
+            line = current_line() if self.recorder.current else None
             self.fallback_reason = f"{reason} at {line.place}" if line else reason
             if self._strict:
                 raise NoTrueGraph(self.fallback_reason)
@@ -86,26 +89,27 @@ class FxTracer(HookTracer):
     ) -> Any:
         if threading.get_ident() != self.thread:
             self.fallback_reason = self.fallback_reason or "it calls modules in another thread"
-        state = self._inside is None and not self.fallback_reason and self._layers.get(id(module))
-        if not (state and self.recorder.frame and _is_unchanged(module, state)):
+        is_building = self._inside is None and not self.fallback_reason
+        state = self._layers.get(id(module))
+        if not (is_building and state and self.recorder.current and _is_unchanged(module, state)):
             return super().call_module(module, call, args, kwargs)
         result = self._as_one(module, super().call_module, module, call, args, kwargs)
         self._extend(self._builder.add_call, module, args, kwargs, result)
         return result
 
-    def leave(self, frame: ModuleCall, output: Any) -> Any:
+    def leave(self, module_call: ModuleCall, output: Any) -> Any:
         if self._inside is not None or self.fallback_reason:
-            return super().leave(frame, output)
-        result = self._as_one(frame, super().leave, frame, output)
+            return super().leave(module_call, output)
+        result = self._as_one(module_call, super().leave, module_call, output)
         if result is not output:
             self._extend(self._builder.add_alias, result, output)
         return result
 
     def _replaced_what_was_read(self) -> bool:
         """Whether the model's next call would read another tensor than the graph does."""
-        read, originals = self._builder.twins_read, self._builder.originals
+        read, originals = self._builder.copies_read, self._builder.originals
         gone = set(read)
-        for module in self._modules if gone else ():
+        for module in self._modules:
             gone.difference_update(map(id, torch_private.attribute_values(module)))
         if not gone:  # the usual case, which needs no search through containers
             return False
@@ -131,6 +135,7 @@ class FxTracer(HookTracer):
             self._inside, self._clock = None, self.dispatch_mode.tracker.clock
 
     def _extend(self, add: Callable[..., object], *args: Any) -> None:
+        """Call a method of the graph's builder, and fall back if it fails."""
         try:
             if not self.fallback_reason:
                 add(*args)
@@ -142,7 +147,8 @@ class FxTracer(HookTracer):
             self.fall_back(f"a call could not be put in the graph ({error!r})")
 
     def _check_seed(self) -> None:
-        if self.generators.torch_was_seeded():
+        random = self.dispatch_mode.random
+        if random and (random.was_seeded or random.was_set):
             self.fall_back("it seeds torch's generator")
 
     def _note_value_read(self) -> None:

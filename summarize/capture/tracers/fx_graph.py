@@ -48,11 +48,9 @@ class GraphBuilder:
     def __init__(self, recorder: Recorder, originals: Mapping[int, Any]) -> None:
         self.graph = fx.Graph()
         self._recorder = recorder
-        self.originals = originals  # the user's object for the id of each twin
-        self._state_of = (
-            recorder.dispatch_mode.state_of
-        )  # the table: each tensor's track has its node
-        self.twins_read: dict[int, Tensor] = {}  # the originals of those that have nodes
+        self.originals = originals  # the user's object for the id of each copy
+        self._state_of = recorder.dispatch_mode.state_of  # each tensor's state holds its node
+        self.copies_read: dict[int, Tensor] = {}  # the originals of the tensors that have nodes
         self._computed: WeakSet[Storage] = WeakSet()
         self._rebuilt: dict[int, fx.Node] = {}  # within one call, so an object is made once
 
@@ -165,8 +163,8 @@ class GraphBuilder:
             return slice(*self._arguments((value.start, value.stop, value.step)))
         if kind is dict and LITERALS.issuperset(map(type, value)):
             return dict(zip(value, self._arguments(value.values())))
-        is_twin = issubclass(kind, nn.Module) and id(value) in self.originals
-        if is_twin or issubclass(kind, _INERT):
+        is_copy = issubclass(kind, nn.Module) and id(value) in self.originals
+        if is_copy or issubclass(kind, _INERT):
             return self._attribute(value)
         if hasattr(value, "__array_interface__"):  # the model may change it, later or through torch
             return self._add("call_method", "copy", (self._attribute(value.copy()),), {}, value)
@@ -189,7 +187,7 @@ class GraphBuilder:
         """A node for a weight, a buffer or a constant."""
         is_new = isinstance(tensor, ShapeTensor) and not tensor.evaluator.finished
         if id(tensor) in self.originals:
-            self.twins_read[id(tensor)] = self.originals[id(tensor)]
+            self.copies_read[id(tensor)] = self.originals[id(tensor)]
         elif is_new or self._state_of(tensor).storage in self._computed:
             raise NoTrueGraph("it makes a tensor or a parameter without a torch function")
         return self._attribute(tensor)

@@ -50,10 +50,9 @@ class ModuleBuilder(GraphBuilder):
 
     def add_inputs(self, arguments: dict[str, Any]) -> None:
         """Placeholders that take their values as `forward` does, with plain ones as defaults."""
-        is_python = not isinstance(self._model, ScriptModule)
-        declared = (
-            list(inspect.signature(self._model.forward).parameters.values()) if is_python else []
-        )
+        declared = []
+        if not isinstance(self._model, ScriptModule):
+            declared = list(inspect.signature(self._model.forward).parameters.values())
         while declared and declared[-1].name not in arguments:
             declared.pop()
         # An argument that was skipped keeps its place, so that later ones keep theirs.
@@ -127,10 +126,9 @@ class ModuleBuilder(GraphBuilder):
         node = self.graph.create_node(kind, target, args, kwargs)
         if target in (len, require_same):  # unpickling traces the code, and must not enter these
             node.meta["is_wrapped"] = True
-        is_weight = isinstance(value, nn.Parameter)
-        node.meta["type"] = (
-            (nn.Parameter if is_weight else Tensor) if type(value) is ShapeTensor else type(value)
-        )
+        node.meta["type"] = type(value)
+        if type(value) is ShapeTensor:
+            node.meta["type"] = nn.Parameter if isinstance(value, nn.Parameter) else Tensor
         if tensors_in(value, 0):
             with torch_private.without_function_modes():
                 node.meta["tensor_meta"] = _metadata(value)
@@ -155,13 +153,9 @@ def _metadata(value: Any) -> Any:
         return {key: _metadata(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
         items = list(map(_metadata, value))
-        return (
-            items
-            if isinstance(value, list)
-            else tuple_like(type(value), items)
-            if hasattr(value, "_fields")
-            else tuple(items)
-        )
+        if isinstance(value, list):
+            return items
+        return tuple_like(type(value), items) if hasattr(value, "_fields") else tuple(items)
     return torch_private.tensor_metadata(value) if isinstance(value, Tensor) else value
 
 
@@ -173,27 +167,25 @@ def _method_names() -> dict[Any, str]:
 
 def _attribute_path(path: str) -> str:
     """The path, changed where it would break the graph's code or hide a part of the GraphModule."""
-    names = [
-        re.sub(r'["\\\s]', "_", name) + "_" * keyword.iskeyword(name) for name in path.split(".")
-    ]
-    names[0] += "_" * (hasattr(fx.GraphModule, names[0]) or names[0] == "meta")
+    names = [re.sub(r'["\\\s]', "_", name) for name in path.split(".")]
+    names = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
+    if hasattr(fx.GraphModule, names[0]) or names[0] == "meta":
+        names[0] += "_"
     return ".".join(names)
 
 
 def _sharing_weights(layer: nn.Module, training: bool) -> nn.Module:
     """A layer with the same tensors, but with a mode and hooks of its own."""
-    if isinstance(
-        layer, LazyModuleMixin
-    ):  # its first call changes it, and has to for the model too
+    if isinstance(layer, LazyModuleMixin):  # its first call has to change the model's too
         if layer.training != training:
             raise NoTrueGraph("a lazy module that has not run cannot be given another mode")
         return layer
     if isinstance(layer, ScriptModule):
-        twin = torch_private.copy_script_module(layer, lambda tensor: tensor)
-        return twin if twin.training == training else twin.train(training)
-    twin = object.__new__(type(layer))
+        copy = torch_private.copy_script_module(layer, lambda tensor: tensor)
+        return copy if copy.training == training else copy.train(training)
+    copy = object.__new__(type(layer))
     state = {k: v.copy() if isinstance(v, (dict, set)) else v for k, v in vars(layer).items()}
-    vars(twin).update(state, training=training)
+    vars(copy).update(state, training=training)
     for name, child in layer.named_children():
-        setattr(twin, name, _sharing_weights(child, training))
-    return twin
+        setattr(copy, name, _sharing_weights(child, training))
+    return copy

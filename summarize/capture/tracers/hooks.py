@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +16,13 @@ from torch.overrides import TorchFunctionMode
 from summarize.capture.recording.recorder import ModuleCall, Recorder, tensor_info
 from summarize.engine.dataflow import Step
 from summarize.engine.operators.names import function_name
-from summarize.engine.operators.seeded import GlobalRandom
 from summarize.engine.tensors import torch_private
 from summarize.process.interrupts import calls_the_user
+from summarize.process.overrides import override_function
 from summarize.records.graph import TensorInfo
 
 _tensor: Any = Tensor
+# Functions that only ask about a tensor. They are called often, and are not steps.
 QUERIES = frozenset(
     [
         getattr(_tensor, name).__get__
@@ -31,7 +33,7 @@ QUERIES = frozenset(
 
 
 @dataclass(frozen=True)
-class Given:
+class TensorArgument:
     """A tensor that was an argument of the step that failed."""
 
     info: TensorInfo
@@ -44,7 +46,7 @@ class ErrorContext:
     """The innermost place that an error passed through."""
 
     error: Exception
-    frame: ModuleCall | None
+    call: ModuleCall | None
     function: str = ""
     args: Any = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -59,7 +61,6 @@ class HookTracer(TorchFunctionMode):
         self.dispatch_mode = recorder.dispatch_mode
         self.thread = threading.get_ident()
         self.error_context: ErrorContext | None = None
-        self.generators = GlobalRandom()
         self.dispatch_mode.open_step = self.call_function
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -90,70 +91,73 @@ class HookTracer(TorchFunctionMode):
             return call(*args, **kwargs)
         if self.dispatch_mode.step is not None:
             return call(*args, **kwargs)
-        frame = self.recorder.enter(module, args, kwargs)
+        module_call = self.recorder.enter(module, args, kwargs)
         try:
             output = call(*args, **kwargs)
         except Exception as error:
             self._note_error(error, "", args, kwargs)
-            self.recorder.abandon(frame)
+            self.recorder.abandon(module_call)
             raise
-        return self.leave(frame, output)
+        return self.leave(module_call, output)
 
-    def leave(self, frame: ModuleCall, output: Any) -> Any:
-        return self.recorder.leave(frame, output)
+    def leave(self, module_call: ModuleCall, output: Any) -> Any:
+        return self.recorder.leave(module_call, output)
 
     def attach(self, module: nn.Module, *, is_layer: bool = False) -> None:
-        """Hook a twin. Torch's own hooks would miss `child.forward(x)` and scripted modules.
+        """Hook the copy of a module. Torch's own hooks would miss `child.forward(x)` and scripts.
 
-        One that `is_layer` has a `forward` of ours, which is not to be shown as the model's.
+        A module that `is_layer` has a `forward` of ours, which is not to be shown as the model's.
         """
         forward = _HookedForward(self, module)
         if torch_private.count_hooks(module):
-            vars(module)[torch_private.CALL_WITH_HOOKS] = forward.around(
-                getattr(module, torch_private.CALL_WITH_HOOKS)
-            )
+            call_with_hooks = getattr(module, torch_private.CALL_WITH_HOOKS)
+            vars(module)[torch_private.CALL_WITH_HOOKS] = forward.around(call_with_hooks)
         vars(module)["forward"] = forward
-
-    def attach_class(self, kind: type[nn.Module]) -> None:
-        """Make what an overriding `__call__` does a part of a twin's call. A guard undoes this."""
-        overriding = kind.__call__
-
-        @functools.wraps(overriding)
-        @calls_the_user
-        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            forward, bound = vars(module).get("forward"), functools.partial(overriding, module)
-            hooked = forward.around(bound) if isinstance(forward, _HookedForward) else bound
-            return hooked(*args, **kwargs)
-
-        type.__setattr__(kind, "__call__", call)
 
     def close(self) -> None:
         """Break the reference cycles, so that all is freed at once and without the collector."""
-        self.dispatch_mode.close()
         for step in self.recorder.steps:
             step.sources.clear()  # a layer and the ops merged into it refer to each other
+            step.ops = ()
         vars(self).clear()
 
     def _note_error(self, error: Exception, function: str, args: Any, kwargs: Any) -> None:
         if self.error_context is None or self.error_context.error is not error:
-            named = {name: self._given(value) for name, value in kwargs.items()}
+            named = {name: self._without_tensors(value) for name, value in kwargs.items()}
             self.error_context = ErrorContext(
-                error, self.recorder.frame, function, self._given(args), named
+                error, self.recorder.current, function, self._without_tensors(args), named
             )
 
-    def _given(self, value: Any) -> Any:
+    def _without_tensors(self, value: Any) -> Any:
+        """An argument as plain data, so that it keeps no tensor alive."""
         kind = type(value)
         if issubclass(kind, Tensor) and not nn.parameter.is_lazy(value):
             state = self.dispatch_mode.state_of(value)
             origins = state.origins()
-            return Given(
+            return TensorArgument(
                 tensor_info(state.meta),
                 origins[-1] if origins else None,
                 state.weight is not None,
             )
         if issubclass(kind, (tuple, list)):
-            return tuple(self._given(item) for item in value)
+            return tuple(self._without_tensors(item) for item in value)
         return value if kind in (int, float, bool, str) else None
+
+
+@contextmanager
+def hearing_of_overridden_calls(module_classes: Iterable[type]) -> Iterator[None]:
+    """Make what a class's own `__call__` does a part of the call of each hooked module."""
+    with ExitStack() as stack:
+        for kind in module_classes:
+            if not str(getattr(kind.__call__, "__module__", "")).startswith("torch."):
+                stack.enter_context(override_function(kind, "__call__", _call_announced))
+        yield
+
+
+@calls_the_user
+def _call_announced(original: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    forward, call = vars(module).get("forward"), functools.partial(original, module)
+    return (forward.around(call) if isinstance(forward, _HookedForward) else call)(*args, **kwargs)
 
 
 class _HookedForward:
@@ -162,7 +166,7 @@ class _HookedForward:
     def __init__(self, tracer: HookTracer, module: nn.Module) -> None:
         self.__wrapped__ = getattr(module, "forward", None)
         self._tracer, self._module = tracer, module
-        self._announced = False
+        self._announced = False  # whether the tracer has already heard of the current call
 
     @calls_the_user
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -20,8 +20,8 @@ _C: Any = torch._C
 
 Operator = Any  # an overload such as torch.ops.aten.add.Tensor
 make_wrapper_tensor: Callable[..., Any] = Tensor._make_wrapper_subclass
-forbid_raw_access: Callable[[Tensor], None] = _C._set_throw_on_mutable_data_ptr
 swap_insides: Callable[[Tensor, Tensor], None] = _C._swap_tensor_impl
+set_data: Callable[[Tensor, Tensor], None] = _C.TensorBase.data.__set__
 has_own_functions: Callable[[Any], bool] = torch.overrides.has_torch_function
 no_torch_function: Any = _C._disabled_torch_function_impl
 without_function_modes: Callable[[], AbstractContextManager[None]] = _C.DisableTorchFunction
@@ -38,7 +38,11 @@ enter_autocast: Callable[..., Any] = torch.amp.autocast_mode._enter_autocast
 exit_autocast: Callable[..., Any] = torch.amp.autocast_mode._exit_autocast
 pad_packed_sequence: Any = torch._pad_packed_sequence
 
+_NO_MEMORY = "Cannot access data pointer of a shape-only tensor"  # it starts as torch's own does
 IS_PARAMETER = "_is_param"  # makes any tensor pass for an nn.Parameter
+
+# `torch.save` calls this with its file before it opens it.
+START_OF_SAVE = torch.serialization, "_check_save_filelike"
 
 # Keys of a module's __dict__.
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
@@ -158,6 +162,11 @@ def dispatch_modes_back_on() -> Iterator[None]:
         yield
 
 
+def forbid_raw_access(tensor: Tensor) -> None:
+    """Make compiled code that reads or writes the tensor's memory raise an error, and not crash."""
+    _C._set_storage_data_ptr_access_error_msg(_C._storage_address(tensor), _NO_MEMORY)
+
+
 def has_own_dispatch(tensor: Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
@@ -165,7 +174,7 @@ def has_own_dispatch(tensor: Tensor) -> bool:
 def take_meta(tensor: Tensor, donor: Tensor) -> None:
     """Give a wrapper tensor the sizes and strides of another."""
     with _C._DisableTorchDispatch():  # a tracer still hears of it
-        _C.TensorBase.data.__set__(tensor, donor)
+        set_data(tensor, donor)
 
 
 def sparse_parts(tensor: Tensor) -> list[Tensor]:
@@ -181,8 +190,10 @@ def padded_shape(nested: Any) -> tuple[int, ...]:
     with plain_torch():
         if nested.layout is torch.strided:
             return (nested.size(0), *nested._nested_tensor_size().amax(0).tolist())
-        lengths = nested._offsets.diff() if nested._lengths is None else nested._lengths
-        longest = 0 if lengths.is_meta else int(lengths.max())  # torch has such a dummy
+        offsets, lengths, longest = nested._offsets, nested._lengths, 0
+        # Torch has a dummy on the meta device, and a shape-only pass gives up on nested tensors.
+        if not (offsets.is_meta or has_own_dispatch(offsets)):
+            longest = int((offsets.diff() if lengths is None else lengths).max())
         return tuple(n if isinstance(n, int) else longest for n in nested._size)
 
 
@@ -293,17 +304,17 @@ def copy_script_module(module: Any, replace: Callable[[Tensor], Tensor]) -> nn.M
     """A TorchScript module with attributes of its own, and each tensor passed through `replace`."""
 
     def copy_object(original: Any) -> Any:
-        twin = copy.copy(original)
+        duplicate = copy.copy(original)
         for name, child in _C.ModuleDict(original).items():
-            twin.setattr(name, copy_object(child))
+            duplicate.setattr(name, copy_object(child))
         for name, tensor in (*_C.ParameterDict(original).items(), *_C.BufferDict(original).items()):
             if tensor is not None:
-                twin.setattr(name, replace(tensor))
-        return twin
+                duplicate.setattr(name, replace(tensor))
+        return duplicate
 
     compiled = getattr(module, "_actual_script_module", module)._c
-    twin: nn.Module = torch.jit._recursive.wrap_cpp_module(copy_object(compiled))
-    return twin
+    duplicate: nn.Module = torch.jit._recursive.wrap_cpp_module(copy_object(compiled))
+    return duplicate
 
 
 def unpack_weights(packed: Any) -> list[Tensor]:

@@ -1,0 +1,121 @@
+"""Which line of source code is running, or raised an error."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from enum import IntEnum
+from functools import lru_cache
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from summarize.process.libraries import is_library_file
+from summarize.records.source_line import SourceLine
+
+_PACKAGE = __file__.rpartition(f"{os.sep}capture{os.sep}")[0] + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_CALL_OF_ANY_MODULE = nn.Module.__call__.__code__
+# A frame in one of these files starts a module's call, or the whole pass.
+_BOUNDARIES = {
+    _CALL_OF_ANY_MODULE.co_filename,
+    os.path.join(_PACKAGE, "capture", "tracers", "hooks.py"),
+}
+_START_OF_THE_PASS = os.path.join(_PACKAGE, "capture", "running.py")
+
+
+class Author(IntEnum):
+    """Whose code a line is in. A reader cares more for the later ones."""
+
+    NOBODY = 0  # the line only hands a call on: it is ours, or a part of torch's machinery
+    TORCH = 1
+    CALLER = 2  # the user's code around the model, such as a training loop
+    LIBRARY = 3
+    USER = 4
+
+
+class Located(NamedTuple):
+    """A line, and whose it is."""
+
+    author: Author
+    line: SourceLine | None
+
+
+NOWHERE = Located(Author.NOBODY, None)
+
+
+def locate_step(enclosing: Located) -> Located:
+    """The line that is taking a step now, given the line that called the enclosing module.
+
+    Of the lines on the stack it is the one whose author a reader cares most for, and of those the
+    innermost. Only the frames inside the enclosing module's call have to be looked at.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    best, best_author = None, Author.NOBODY
+    while frame is not None and best_author is not Author.USER:
+        path = frame.f_code.co_filename
+        author = _author_of(path)
+        if author > best_author:
+            best, best_author = frame, author
+        elif path == _START_OF_THE_PASS or (best and path in _BOUNDARIES):
+            break
+        frame = frame.f_back
+    if best is None or best_author < enclosing.author:
+        return enclosing
+    return _located(best.f_code.co_filename, best.f_lineno)
+
+
+def locate_forward(model: nn.Module) -> Located:
+    """The line on which the model's `forward` is defined."""
+    forward = inspect.unwrap(model.forward)
+    code = getattr(forward, "__code__", _CALL_OF_ANY_MODULE)  # TorchScript has no code
+    return _located(code.co_filename, code.co_firstlineno)
+
+
+def current_line() -> SourceLine | None:
+    """The innermost line on the stack that is neither ours nor torch's, with its text."""
+    return _first_outside_torch(traceback.walk_stack(sys._getframe()))
+
+
+def line_that_raised(error: BaseException) -> SourceLine | None:
+    """The innermost line of the error's traceback that is neither ours nor torch's."""
+    return _first_outside_torch(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def is_outside_torch(frame: FrameType) -> bool:
+    """Whether the frame runs the code of the user, or of a library other than torch and us."""
+    return _author_of(frame.f_code.co_filename) > Author.TORCH
+
+
+def _first_outside_torch(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
+    for frame, number in frames:
+        if is_outside_torch(frame):
+            return _line(frame.f_code.co_filename, number).with_text()
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _located(path: str, number: int) -> Located:
+    return Located(_author_of(path), _line(path, number))
+
+
+def _line(path: str, number: int) -> SourceLine:
+    return SourceLine(os.path.basename(path), number, path=path)
+
+
+@lru_cache(maxsize=1024)
+def _author_of(path: str) -> Author:
+    if path.startswith(_PACKAGE) or path in _BOUNDARIES or path.endswith("contextlib.py"):
+        return Author.NOBODY
+    if path.startswith(_TORCH):
+        return (
+            Author.TORCH
+            if path.startswith(os.path.join(_TORCH, "nn", "modules"))
+            else Author.NOBODY
+        )
+    return Author.LIBRARY if is_library_file(path) else Author.USER
