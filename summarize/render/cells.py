@@ -10,7 +10,7 @@ from summarize.records.graph import Stats
 from summarize.records.units import bytes_text, count_text, params_text, shapes_text, share_text
 from summarize.render.names import source_names
 from summarize.view import View
-from summarize.view.item import Item
+from summarize.view.tree_item import Item
 
 _BARS = "▁▂▃▄▅▆▇█"
 

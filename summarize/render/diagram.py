@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from summarize.records.units import params_text, shapes_text
 from summarize.render import captions, names
 from summarize.view import View
-from summarize.view.item import Item
-from summarize.view.marks import Oddity
+from summarize.view.tags import Oddity
+from summarize.view.tree_item import Item
 
 Event = Literal["open", "box", "close"]
 Title = str | bool | None

@@ -8,9 +8,9 @@ from collections import Counter
 from summarize.records.graph import UniqueNames, join_path
 from summarize.view import View
 from summarize.view.edges import adjacency
-from summarize.view.item import Item
-from summarize.view.marks import Oddity
 from summarize.view.rows import Row
+from summarize.view.tags import Oddity
+from summarize.view.tree_item import Item
 
 _WORD_START = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _SHORT_OPS = {"scaled_dot_product_attention": "attention"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from summarize.records.families import family_of
-from summarize.view.item import Item
+from summarize.view.tree_item import Item
 
 
 class Colour(NamedTuple):

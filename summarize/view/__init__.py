@@ -8,17 +8,17 @@ from itertools import islice
 
 from summarize.records.graph import Graph
 from summarize.records.view_options import ViewOptions
+from summarize.view.dataflow import Flow, visible_flow
 from summarize.view.edges import Edge, RowEdges, adjacency, edges_between, named_sources
-from summarize.view.flow import Flow, visible_flow
 from summarize.view.focus import as_one_row, focused
 from summarize.view.folding import Folder
-from summarize.view.item import Item
-from summarize.view.likeness import Likeness
 from summarize.view.loops import Loops
 from summarize.view.merging import merge_chains, merge_ops, shorten_lists, unwrapped
 from summarize.view.opening import Planner, below, open_to_depth
-from summarize.view.outline import Outline
 from summarize.view.rows import Row, rows_of
+from summarize.view.similarity import Likeness
+from summarize.view.tree_builder import Outline
+from summarize.view.tree_item import Item
 
 SCREEN_ROWS = 54  # with a title and totals, they fill a screen
 _SMALL_MODEL_ROWS = 36  # up to here there is room for every step

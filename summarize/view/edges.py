@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from summarize.view.flow import Flow
+from summarize.view.dataflow import Flow
 from summarize.view.loops import Loops
 from summarize.view.rows import Row
 

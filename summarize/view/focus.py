@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from summarize.records.graph import Graph, is_within
 from summarize.records.totals import resolve_path
-from summarize.view.flow import Flow
-from summarize.view.item import Item
-from summarize.view.outline import Outline
+from summarize.view.dataflow import Flow
+from summarize.view.tree_builder import Outline
+from summarize.view.tree_item import Item
 
 
 def as_one_row(root: Item) -> Item:

@@ -9,10 +9,10 @@ from operator import attrgetter
 from typing import Any
 
 from summarize.records.totals import joint_norm
-from summarize.view.flow import Flow
-from summarize.view.item import Item
-from summarize.view.likeness import Likeness
-from summarize.view.marks import DEAD, IN_PARALLEL, WEIGHT_ALARMS
+from summarize.view.dataflow import Flow
+from summarize.view.similarity import Likeness
+from summarize.view.tags import DEAD, IN_PARALLEL, WEIGHT_ALARMS
+from summarize.view.tree_item import Item
 
 _LONGEST_PATTERN = 16
 _MANY_BOUNDARIES = 8  # fewer inputs or outputs than this keep a row each

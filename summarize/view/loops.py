@@ -6,9 +6,9 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from itertools import takewhile
 
-from summarize.view.flow import Flow
-from summarize.view.item import Item
-from summarize.view.marks import IN_PARALLEL, Mark, Oddity
+from summarize.view.dataflow import Flow
+from summarize.view.tags import IN_PARALLEL, Mark, Oddity
+from summarize.view.tree_item import Item
 
 Role = tuple[str, str, int | None, int]
 _FEWEST_TURNS, _FEWEST_PARALLEL_TURNS = 3, 4

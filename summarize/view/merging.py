@@ -8,10 +8,10 @@ from itertools import groupby
 from math import prod
 
 from summarize.records.graph import is_within
-from summarize.view.flow import Flow
+from summarize.view.dataflow import Flow
 from summarize.view.folding import span
-from summarize.view.item import Item, ItemKind
-from summarize.view.marks import NEVER_RAN, Oddity
+from summarize.view.tags import NEVER_RAN, Oddity
+from summarize.view.tree_item import Item, ItemKind
 
 _MOST_NAMED = 3
 _LONGEST_RUN, _SHORTENED = 12, 8

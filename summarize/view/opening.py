@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from summarize.view.item import Item
-from summarize.view.marks import NEVER_RAN
 from summarize.view.merging import elide
+from summarize.view.tags import NEVER_RAN
+from summarize.view.tree_item import Item
 
 _LEAST_SHARE = 0.01  # of the model's parameters or MACs, for a design to be worth rows
 _FEW = 3

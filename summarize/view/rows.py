@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from summarize.view.item import Item
-from summarize.view.marks import IN_PARALLEL, Mark, Oddity
+from summarize.view.tags import IN_PARALLEL, Mark, Oddity
+from summarize.view.tree_item import Item
 
 
 class Row(NamedTuple):

@@ -23,9 +23,9 @@ from summarize.render.pictures import volumes
 from summarize.view import View
 from summarize.view.edges import adjacency
 from summarize.view.folding import shared_start
-from summarize.view.item import Item
 from summarize.view.layout.ranks import lay_out_layers
 from summarize.view.rows import Row
+from summarize.view.tree_item import Item
 
 # The script knows the measures by their places, which are also those of their columns.
 _MEASURES = (

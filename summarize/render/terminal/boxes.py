@@ -15,10 +15,10 @@ from summarize.render.palette import COLOURS, family
 from summarize.render.terminal import table
 from summarize.render.terminal.canvas import Canvas
 from summarize.view import View
-from summarize.view.item import Item
 from summarize.view.layout.placement import FRAME_WIDTH, Block, Placer
 from summarize.view.layout.ranks import TooWide, lay_out_layers
 from summarize.view.layout.wires import Wire
+from summarize.view.tree_item import Item
 
 _LONGEST_WORDS = 18
 _GLUED = re.compile(r"[◇↺@^] |\([^()]{,16}\)")

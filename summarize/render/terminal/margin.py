@@ -11,7 +11,7 @@ from summarize.render.palette import COLOURS, family
 from summarize.render.terminal.gutter import draw_lanes
 from summarize.view import View
 from summarize.view.layout.lanes import LaneRow
-from summarize.view.marks import NEVER_RAN
+from summarize.view.tags import NEVER_RAN
 
 
 class Name(NamedTuple):

@@ -8,7 +8,7 @@ from math import prod
 
 from summarize.records.view_options import ViewOptions
 from summarize.view import View, build_view
-from summarize.view.item import Item
+from summarize.view.tree_item import Item
 
 _MOST_STAGES = 40
 

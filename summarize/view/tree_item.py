@@ -7,7 +7,7 @@ from typing import Literal
 
 from summarize.records.graph import Node, Stats, TensorInfo, Weight
 from summarize.records.totals import joint_norm
-from summarize.view.marks import Mark
+from summarize.view.tags import Mark
 
 ItemKind = Literal[
     "input",

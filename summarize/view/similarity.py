@@ -8,7 +8,7 @@ from itertools import count
 
 from summarize.records.graph import Graph, Node
 from summarize.records.totals import joint_norm, module_totals
-from summarize.view.flow import Flow
+from summarize.view.dataflow import Flow
 
 _GRADIENT_FACTOR, _STD_FACTOR, _ZEROS_APART = 10, 3, 0.25
 

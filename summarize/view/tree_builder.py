@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from summarize.process.progress import pulse
 from summarize.records.graph import Graph, Module, Node, Weight
-from summarize.view.flow import Flow
-from summarize.view.item import Item
-from summarize.view.marks import (
+from summarize.view.dataflow import Flow
+from summarize.view.tags import (
     NEVER_RAN,
     WEIGHT_ALARMS,
     Mark,
@@ -17,6 +16,7 @@ from summarize.view.marks import (
     alarms_by_node,
     alarms_by_weight,
 )
+from summarize.view.tree_item import Item
 
 
 class Outline:
