@@ -20,7 +20,7 @@ _WORDS = {
 }
 
 
-class Sentence(NamedTuple):
+class AlarmText(NamedTuple):
     """An alarm in words. `place` is the name of the node or weight to look at first."""
 
     text: str
@@ -28,10 +28,10 @@ class Sentence(NamedTuple):
 
 
 def alarms(graph: Graph) -> list[str]:
-    return [sentence.text for sentence in sentences(graph)]
+    return [sentence.text for sentence in alarm_texts(graph)]
 
 
-def sentences(graph: Graph) -> Iterator[Sentence]:
+def alarm_texts(graph: Graph) -> Iterator[AlarmText]:
     """Causes come before what they may have caused."""
     spoilt = [alarm for alarm in graph.alarms if alarm.kind == "spoilt"]
     yield from map(_sentence, spoilt)
@@ -42,10 +42,10 @@ def sentences(graph: Graph) -> Iterator[Sentence]:
     for name, reason in graph.no_gradient:
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
-        yield Sentence(f"No gradient for {listing(names, quote='')}: {reason}.", names[0])
+        yield AlarmText(f"No gradient for {listing(names, quote='')}: {reason}.", names[0])
 
 
-def _sentence(alarm: Alarm) -> Sentence:
+def _sentence(alarm: Alarm) -> AlarmText:
     places = (*alarm.nodes, *alarm.weights) or ("",)
     factor = float(f"{alarm.factor or 0:.2g}")
     text = _WORDS[alarm.kind].format(
@@ -55,10 +55,10 @@ def _sentence(alarm: Alarm) -> Sentence:
         last=places[-1],
         factor=f"{factor:,.0f}" if factor < 1e7 else number_text(factor),
     )
-    return Sentence(text, places[0])
+    return AlarmText(text, places[0])
 
 
-def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> Sentence:
+def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> AlarmText:
     node = next(node for node in graph.nodes if node.name == found.node)
     if found.phase == "backward":
         what = "NaN or infinity arose in the backward pass of"
@@ -68,4 +68,4 @@ def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> Sent
         what = f"{'NaN' if nans else 'infinity'} {how}"
     end = f", at {node.location}" if node.location else "."
     lead = "With a GradScaler, which expects this now and then, the" if found.is_scaled else "The"
-    return Sentence(f"{lead} first {what} {node.name}{end}", node.name)
+    return AlarmText(f"{lead} first {what} {node.name}{end}", node.name)

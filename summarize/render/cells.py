@@ -10,12 +10,12 @@ from summarize.records.graph import Stats
 from summarize.records.units import bytes_text, count_text, params_text, shapes_text, share_text
 from summarize.render.names import source_names
 from summarize.view import View
-from summarize.view.tree_item import Item
+from summarize.view.tree_item import TreeItem
 
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def macs_text(item: Item) -> str:
+def macs_text(item: TreeItem) -> str:
     if item.exact:
         return "≈" * item.guessed + count_text(item.macs) if item.macs else ""
     return f"≥{count_text(item.macs)}" if item.macs else "?"
@@ -31,7 +31,7 @@ def number_text(value: float | None) -> str:
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
-def _statistic(text: Callable[[Stats], str]) -> Callable[[Item], str]:
+def _statistic(text: Callable[[Stats], str]) -> Callable[[TreeItem], str]:
     return lambda item: text(stats) if (stats := item.stats) else ""
 
 
@@ -47,7 +47,7 @@ def _distribution(stats: Stats) -> str:
 class Column(NamedTuple):
     title: str
     is_number: bool
-    text: Callable[[Item], str] | None = None
+    text: Callable[[TreeItem], str] | None = None
 
 
 COLUMNS = {
@@ -76,7 +76,9 @@ COLUMNS = {
 }
 
 
-def column_cells(view: View, name: str, *, roomy: bool = True, rounded: bool = False) -> list[str]:
+def column_cells(
+    view: View, name: str, *, detailed: bool = True, rounded: bool = False
+) -> list[str]:
     """A cell for each row. With `roomy`, shapes list several tensors and unusual dtypes."""
     if name == "params" and rounded:
         return [params_text(row.item.params) * bool(row.item.params) for row in view.rows]
@@ -89,13 +91,13 @@ def column_cells(view: View, name: str, *, roomy: bool = True, rounded: bool = F
         return [text(row.item) for row in view.rows]
     if name == "from":
         return source_names(view)
-    usual = _usual_dtype(view) if roomy else None
+    usual = _usual_dtype(view) if detailed else None
     cells = []
     for row in view.rows:
         item = row.item
-        is_boundary = item.kind in ("input", "output")
+        is_boundary = item.is_boundary
         tensors = item.outputs if name == "output" else () if is_boundary else item.inputs
-        cells.append(shapes_text(tensors, 3 if roomy else 1, None if is_boundary else usual))
+        cells.append(shapes_text(tensors, 3 if detailed else 1, None if is_boundary else usual))
     return cells
 
 
@@ -105,7 +107,7 @@ def _usual_dtype(view: View) -> str | None:
 
 
 def has_values(view: View) -> bool:
-    return view.flow.has_values
+    return view.dataflow.has_values
 
 
 def document_columns(view: View) -> Sequence[str]:

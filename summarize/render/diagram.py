@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from summarize.records.units import params_text, shapes_text
 from summarize.render import captions, names
 from summarize.view import View
-from summarize.view.tags import Oddity
-from summarize.view.tree_item import Item
+from summarize.view.tags import TagKind
+from summarize.view.tree_item import TreeItem
 
 Event = Literal["open", "box", "close"]
 Title = str | bool | None
@@ -26,11 +26,11 @@ def nesting(view: View) -> Iterator[tuple[Event, int, int]]:
     """Each event with its row and its depth. Without dataflow, the module tree is drawn."""
     frames: list[int] = []
     for index, row in enumerate(view.rows):
-        if view.flow.nodes and not row.item.in_flow:
+        if view.dataflow.nodes and not row.item.has_steps:
             continue
         while frames and frames[-1] != row.parent:
             yield "close", frames.pop(), len(frames)
-        is_frame = row.is_frame if view.flow.nodes else row.is_open
+        is_frame = row.is_frame if view.dataflow.nodes else row.is_open
         yield "open" if is_frame else "box", index, len(frames)
         if is_frame:
             frames.append(index)
@@ -48,7 +48,7 @@ def title_of(view: View, title: Title) -> str:
     return " · ".join(filter(None, [str(title or ""), captions.GUESSED * view.graph.guessed]))
 
 
-class Words(NamedTuple):
+class BoxText(NamedTuple):
     """What a box says. Any of it may be empty."""
 
     label: str
@@ -62,7 +62,7 @@ class Words(NamedTuple):
         return " ".join(filter(None, self[:3]))
 
 
-def words_of(view: View, *, back: bool = False) -> list[Words]:
+def box_texts(view: View, *, back: bool = False) -> list[BoxText]:
     """The words of each row. With `back`, they name its sources in a loop's turn before."""
     short, reads = names.Shortener(view), names.named_reads(view, back=back)
     words = []
@@ -70,9 +70,9 @@ def words_of(view: View, *, back: bool = False) -> list[Words]:
         item = row.item
         copies = f"×{item.repeat}" * (item.repeat > 1)
         kind = short.type(item), _window(item) * (not row.is_open), copies
-        remarks = reads.get(index), names.marks_text(row, without=Oddity.CALLS)
+        remarks = reads.get(index), names.tags_text(row, without=TagKind.CALLS)
         words.append(
-            Words(
+            BoxText(
                 "◇ " * (index in view.named) + short.label(item),
                 " ".join(filter(None, kind)),
                 " ".join(filter(None, remarks)),
@@ -83,7 +83,7 @@ def words_of(view: View, *, back: bool = False) -> list[Words]:
     return words
 
 
-def _window(item: Item) -> str:
+def _window(item: TreeItem) -> str:
     """`(3×3, stride 2)` for a convolution or a pool, or a chain that starts with one."""
     sizes = {name: re.findall(r"\d+", value) for name, value in _WINDOW.findall(item.settings)}
     sizes = {name: numbers for name, numbers in sizes.items() if numbers}

@@ -9,34 +9,34 @@ from summarize.records.graph import UniqueNames, join_path
 from summarize.view import View
 from summarize.view.edges import adjacency
 from summarize.view.rows import Row
-from summarize.view.tags import Oddity
-from summarize.view.tree_item import Item
+from summarize.view.tags import TagKind
+from summarize.view.tree_item import TreeItem
 
 _WORD_START = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _SHORT_OPS = {"scaled_dot_product_attention": "attention"}
 
 
-def type_text(item: Item) -> str:
+def type_text(item: TreeItem) -> str:
     return f"{item.type} ×{item.repeat}".lstrip() if item.repeat > 1 else item.type
 
 
-def name_text(item: Item) -> str:
+def name_text(item: TreeItem) -> str:
     return f"{item.label} {type_text(item)}".strip()
 
 
-def marks_text(row: Row, without: Oddity | None = None) -> str:
-    marks = [str(m) for m in (row.item.alarm, *row.marks) if m and m.kind is not without]
-    return f"({', '.join(marks)})" if marks else ""
+def tags_text(row: Row, without: TagKind | None = None) -> str:
+    tags = [str(m) for m in (row.item.alarm, *row.tags) if m and m.kind is not without]
+    return f"({', '.join(tags)})" if tags else ""
 
 
-def marked_name(row: Row) -> str:
-    return f"{name_text(row.item)} {marks_text(row)}".rstrip()
+def tagged_name(row: Row) -> str:
+    return f"{name_text(row.item)} {tags_text(row)}".rstrip()
 
 
 def guide(row: Row, gap: str = " ", blank: str = " ") -> str:
     """The tree's branches to the left of a row. Each ends with its last child."""
     above = "".join([(blank if last else "│") + gap for last in row.last[1:-1]])
-    return above + ("└ " if row.last[-1] else "├ ") * (len(row.last) > 1)
+    return above + ("└ " if row.last[-1] else "├ ") * (row.depth > 1)
 
 
 class Shortener:
@@ -61,14 +61,14 @@ class Shortener:
         *_, prefix, self._owner = max(shared, default=(0, 0, "", ""))
         self._prefix = re.compile(rf"\b{re.escape(prefix)}(?=[A-Z])")
 
-    def label(self, item: Item) -> str:
+    def label(self, item: TreeItem) -> str:
         return _SHORT_OPS.get(item.label, item.label) if item.kind == "op" else item.label
 
-    def type(self, item: Item) -> str:
+    def type(self, item: TreeItem) -> str:
         return item.type if item.type == self._owner else self._prefix.sub("", item.type)
 
 
-def says_enough(item: Item) -> bool:
+def is_descriptive(item: TreeItem) -> bool:
     """Whether the label can stand without the type, as `q_proj` can and `layers.0` cannot."""
     return item.kind == "ops" or bool(re.search(r"[^\W\d_]{2}", item.label.rpartition(".")[2]))
 

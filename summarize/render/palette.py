@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from summarize.records.families import family_of
-from summarize.view.tree_item import Item
+from summarize.view.tree_item import TreeItem
 
 
 class Colour(NamedTuple):
@@ -29,10 +29,10 @@ COLOURS = {
 }
 
 
-def family(item: Item) -> str:
+def family(item: TreeItem) -> str:
     if item.alarm:
         return "alarm"
-    if item.kind in ("input", "output"):
+    if item.is_boundary:
         return "boundary"
     if item.kind == "chain":
         return family(item.children[0])

@@ -1,4 +1,4 @@
-"""The steps worth showing, with the edges of hidden ones carried across."""
+"""The graph of the steps that a view shows. An edge through a hidden step goes straight on."""
 
 from __future__ import annotations
 
@@ -9,63 +9,70 @@ from summarize.records.graph import Graph, Node
 
 
 @dataclass(frozen=True)
-class Flow:
-    """The visible steps, each with its sources, its weights and whether an input leads to it.
+class Dataflow:
+    """The visible steps in execution order. A step is known by its index in these lists.
 
-    `shown_before[i]` is how many of them come before node i of the graph.
+    Attributes:
+        nodes: Each step's record.
+        sources: The steps whose outputs each step reads.
+        weights: The parameters that each step reads, directly or through hidden steps.
+        depends_on_input: Whether an input of the model leads to each step.
+        shown_before: For each node of the full graph, how many visible steps come before it.
     """
 
     nodes: list[Node]
     sources: list[tuple[int, ...]]
     weights: list[tuple[str, ...]]
-    fed: list[bool]
+    depends_on_input: list[bool]
     shown_before: list[int]
 
     def wiring(self, start: int, stop: int) -> tuple[tuple[int, ...], ...]:
-        """The edges within a run of steps, the same wherever the run lies."""
+        """The edges within a run of steps, as distances, so that equal runs compare equal."""
         return tuple(
             [
-                steps if reach <= at else tuple(filter(at.__ge__, steps))
-                for at, (steps, reach) in enumerate(self._steps_back[start:stop])
+                distances if longest <= at else tuple([d for d in distances if d <= at])
+                for at, (distances, longest) in enumerate(self._distances[start:stop])
             ]
         )
 
     @cached_property
-    def _steps_back(self) -> list[tuple[tuple[int, ...], int]]:
-        """How far before each step its sources lie, and the furthest of them."""
-        distances = [tuple(map(at.__sub__, sources)) for at, sources in enumerate(self.sources)]
-        return [(steps, max(steps) if steps else 0) for steps in distances]
+    def _distances(self) -> list[tuple[tuple[int, ...], int]]:
+        """For each step, how far before it each of its sources lies, and the longest distance."""
+        per_step = [tuple([at - s for s in sources]) for at, sources in enumerate(self.sources)]
+        return [(distances, max(distances) if distances else 0) for distances in per_step]
 
     def continues(self, first: int, new: int, length: int) -> bool:
-        """Whether the block at `new` is wired like that at `first`, so a fold draws no false edge.
+        """Whether the `length` steps at `new` can join the copies that start at `first`.
 
-        Each copy must be fed alike, by the copy before it or by what feeds the first. And whatever
-        reads one copy from outside must read the next one too.
+        A fold must draw no false edge. So every copy must be fed in the same way, by the copy
+        before it or by what feeds the first. And a step outside that reads one copy must read
+        the next one too.
         """
         last = new - length
-        feeds = self._feeds(new, length)
+        feeds = self._outside_sources(new, length)
         if self.wiring(new, new + length) != self.wiring(first, first + length):
             return False
-        if last > first and feeds != self._feeds(last, length):
+        if last > first and feeds != self._outside_sources(last, length):
             return False
         chained = any(source < 0 for sources in feeds for source in sources)
         for offset, sources in enumerate(feeds):
             outside = {source for source in sources if source >= 0}
             usual = {source for source in self.sources[first + offset] if source < first}
-            taps, next_taps = (
-                {reader for reader in self.readers[start + offset] if reader >= new + length}
-                for start in (last, new)
-            )
-            if not (
-                outside <= usual and taps <= next_taps
-                if chained
-                else (outside, taps) == (usual, next_taps)
-            ):
+            last_readers = {r for r in self.readers[last + offset] if r >= new + length}
+            new_readers = {r for r in self.readers[new + offset] if r >= new + length}
+            if chained:
+                matches = outside <= usual and last_readers <= new_readers
+            else:
+                matches = outside == usual and last_readers == new_readers
+            if not matches:
                 return False
         return True
 
-    def _feeds(self, start: int, length: int) -> list[set[int]]:
-        """Each step's sources outside a copy. Those in the copy before count back from its end."""
+    def _outside_sources(self, start: int, length: int) -> list[set[int]]:
+        """For each step of a copy, its sources before the copy.
+
+        A source in the previous copy is given as a negative offset from `start`.
+        """
         return [
             {
                 source - start if source >= start - length else source
@@ -88,20 +95,21 @@ class Flow:
         return any(output.stats for node in self.nodes for output in node.outputs)
 
     @cached_property
-    def learned(self) -> list[bool]:
-        """For each step, whether a product or a weight outside a layer leads to it."""
+    def depends_on_weights(self) -> list[bool]:
+        """For each step, whether it or a step upstream has MACs, or is an op on a parameter."""
         flags: list[bool] = []
         for node, weights, sources in zip(self.nodes, self.weights, self.sources):
             flags.append(bool(node.macs or weights) or any(flags[source] for source in sources))
         return flags
 
 
-def visible_flow(graph: Graph, *, bookkeeping: bool) -> Flow:
-    flow = Flow([], [], [], [], [0])
+def visible_dataflow(graph: Graph, *, bookkeeping: bool) -> Dataflow:
+    """Leave out the bookkeeping ops, unless they are asked for or an alarm names them."""
+    dataflow = Dataflow([], [], [], [], [0])
     stands_for: dict[str, tuple[int, ...]] = {}
     carried_weights: dict[str, tuple[str, ...]] = {}
     alarmed = graph.alarmed_nodes
-    unfed: dict[str, Node] = {}
+    unfed: dict[str, Node] = {}  # the nodes that no input of the model leads to
     for node in graph.nodes:
         names = node.sources
         if node.kind != "input" and (not names or (unfed and all(map(unfed.__contains__, names)))):
@@ -113,24 +121,25 @@ def visible_flow(graph: Graph, *, bookkeeping: bool) -> Flow:
                 names = tuple([n for n in names if not _is_weight_of(node, unfed.get(n))])
             sources = tuple(dict.fromkeys([s for name in names for s in stands_for[name]]))
         weights = node.weights
-        for name in node.sources if carried_weights else ():
-            weights += carried_weights.get(name, ())
+        if carried_weights:
+            for name in node.sources:
+                weights += carried_weights.get(name, ())
         if node.bookkeeping and not bookkeeping and node.name not in alarmed:
             stands_for[node.name] = sources
             if weights:
                 carried_weights[node.name] = tuple(dict.fromkeys(weights))
         else:
-            stands_for[node.name] = (len(flow.nodes),)
-            flow.nodes.append(node)
-            flow.sources.append(sources)
-            flow.weights.append(weights)
-            flow.fed.append(node.name not in unfed)
-        flow.shown_before.append(len(flow.nodes))
-    return flow
+            stands_for[node.name] = (len(dataflow.nodes),)
+            dataflow.nodes.append(node)
+            dataflow.sources.append(sources)
+            dataflow.weights.append(weights)
+            dataflow.depends_on_input.append(node.name not in unfed)
+        dataflow.shown_before.append(len(dataflow.nodes))
+    return dataflow
 
 
 def _is_weight_of(layer: Node, source: Node | None) -> bool:
-    """Whether a step that no input feeds made a weight of the layer, and none of its arguments."""
+    """Whether `source`, which no input leads to, computed a weight and not an argument."""
     return (
         source is not None and source.kind == "op" and set(source.outputs).isdisjoint(layer.inputs)
     )

@@ -7,24 +7,28 @@ from dataclasses import replace
 
 from summarize.records.graph import Graph, is_within
 from summarize.records.totals import resolve_path
-from summarize.view.dataflow import Flow
-from summarize.view.tree_builder import Outline
-from summarize.view.tree_item import Item
+from summarize.view.dataflow import Dataflow
+from summarize.view.tree_builder import TreeBuilder
+from summarize.view.tree_item import TreeItem
 
 
-def as_one_row(root: Item) -> Item:
-    inside = [child for child in root.children if child.kind not in ("input", "output")]
-    steps = [child for child in inside if child.in_flow]
+def as_one_row(root: TreeItem) -> TreeItem:
+    """The tree for `depth=0`: the inputs, one row for the whole model, and the outputs."""
+    inside = [child for child in root.children if not child.is_boundary]
+    steps = [child for child in inside if child.has_steps]
     whole = replace(root, label="model", children=inside, holds_alarm=False)
     whole.start, whole.stop = (steps[0].start, steps[-1].stop) if steps else (0, 0)
-    ends = {kind: [c for c in root.children if c.kind == kind] for kind in ("input", "output")}
-    return replace(root, children=[*ends["input"], whole, *ends["output"]])
+    inputs = [child for child in root.children if child.kind == "input"]
+    outputs = [child for child in root.children if child.kind == "output"]
+    return replace(root, children=[*inputs, whole, *outputs])
 
 
-def focused(graph: Graph, flow: Flow, root: Item, focus: str, *, every_call: bool) -> Item:
-    """The calls of one module, between rows for what feeds them and for what they feed.
+def focused(
+    graph: Graph, dataflow: Dataflow, root: TreeItem, focus: str, *, every_call: bool
+) -> TreeItem:
+    """The tree for `focus=`: one module's calls, between rows for their inputs and outputs.
 
-    Unless `every_call`, the first of many calls stands for the rest.
+    Unless `every_call` is set, only the first of three or more calls is shown.
     """
     path = resolve_path(graph, focus)
     if not path:
@@ -33,38 +37,35 @@ def focused(graph: Graph, flow: Flow, root: Item, focus: str, *, every_call: boo
     if not every_call and len(chosen) > 2 and {item.path for item in chosen} == {path}:
         del chosen[1:]
     module = next(module for module in graph.modules if module.path == path)
-    chosen = chosen or [Outline(graph, flow).idle(module, "")]
+    chosen = chosen or [TreeBuilder(graph, dataflow).idle(module, "")]
     inside = {step for item in chosen for step in range(item.start, item.stop)}
     if len(chosen) > 1:
-        whole = Item(
-            "module", path, module.type, path, chosen[0].start, max(inside, default=-1) + 1
-        )
+        stop = max(inside, default=-1) + 1
+        whole = TreeItem("module", path, module.type, path, chosen[0].start, stop)
         whole.add_children(
             [replace(item, label=item.path[len(path) + 1 :] or path) for item in chosen]
         )
         if len(inside) == whole.stop - whole.start:
             chosen = [whole]
-    feeding = sorted({source for step in inside for source in flow.sources[step]} - inside)
+    feeding = sorted({source for step in inside for source in dataflow.sources[step]} - inside)
+    nodes = dataflow.nodes
     before = [
-        Item(
-            "input", flow.nodes[step].name, "", "", step, step + 1, outputs=flow.nodes[step].outputs
-        )
-        for step in feeding
+        TreeItem("input", nodes[at].name, "", "", at, at + 1, outputs=nodes[at].outputs)
+        for at in feeding
     ]
     readers = [
         at
-        for at, sources in enumerate(flow.sources)
-        if at not in inside and inside.intersection(sources)
+        for at, sources in enumerate(dataflow.sources)
+        if at not in inside and inside.intersection(sources) and at not in feeding
     ]
-    spare = [at for at in readers if at not in feeding]
-    after = [Item("output", "output", "", "", at, at + 1) for at in spare[-1:]]
-    holder = Item("module", "", root.type, "", 0, len(flow.nodes))
+    after = [TreeItem("output", "output", "", "", at, at + 1) for at in readers[-1:]]
+    holder = TreeItem("module", "", root.type, "", 0, len(dataflow.nodes))
     holder.add_children(before + chosen + after)
     holder.trainable = holder.trainable or root.trainable
     return holder
 
 
-def _within(item: Item, path: str) -> Iterator[Item]:
+def _within(item: TreeItem, path: str) -> Iterator[TreeItem]:
     for child in item.children:
         if is_within(child.path, path) and child.kind not in ("op", "rest", "input", "output"):
             yield child

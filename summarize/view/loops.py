@@ -1,4 +1,4 @@
-"""Calls of the same modules, turn after turn, become one loop whose rows add up all its turns."""
+"""Finds loops, which call the same modules turn after turn. A loop's rows add up all turns."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from itertools import takewhile
 
-from summarize.view.dataflow import Flow
-from summarize.view.tags import IN_PARALLEL, Mark, Oddity
-from summarize.view.tree_item import Item
+from summarize.view.dataflow import Dataflow
+from summarize.view.tags import IN_PARALLEL, Tag, TagKind
+from summarize.view.tree_item import TreeItem
 
+# What identifies an item within a turn: its kind, its label, the number of module calls before
+# it, and which of the items that agree in those three it is.
 Role = tuple[str, str, int | None, int]
 _FEWEST_TURNS, _FEWEST_PARALLEL_TURNS = 3, 4
 _PERIODS_TO_TRY = 4  # a module may be called more than once in a turn
@@ -18,31 +20,32 @@ _PERIODS_TO_TRY = 4  # a module may be called more than once in a turn
 class Loops:
     """Finds loops by their modules alone, so the ops between those may differ from turn to turn."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    def __init__(self, dataflow: Dataflow) -> None:
+        self._dataflow = dataflow
         # For each step after a loop's first turn: the steps of the turns before its own, and the
         # step that has its row.
         self.earlier_turns: dict[int, range] = {}
         self.shown_as: dict[int, int] = {}
 
-    def fold(self, item: Item) -> None:
-        """Put the loops among the item's children in their place, here and below."""
+    def fold(self, item: TreeItem) -> None:
+        """Replace each loop among the item's children by one item, at every level."""
         # A loop calls a module with MACs or weights again and again. A shared ReLU has neither.
         times = Counter([child.path for child in item.children if child.is_call])
         if any(times[c.path] >= _FEWEST_TURNS and (c.macs or c.params) for c in item.children):
             item.children = self._with_loops(item.children)
         for child in item.children:
-            for inner in child.children if child.kind == "loop" else [child]:
+            inside = child.children if child.kind == "loop" else [child]
+            for inner in inside:
                 if inner.children:
                     self.fold(inner)
 
-    def _with_loops(self, items: list[Item]) -> list[Item]:
+    def _with_loops(self, items: list[TreeItem]) -> list[TreeItem]:
         calls = [at for at, item in enumerate(items) if item.is_call]
         keys = [self._key(items[at]) for at in calls]
         places = defaultdict(list)
         for index, key in enumerate(keys):
             places[key].append(index)
-        folded: list[Item] = []
+        folded: list[TreeItem] = []
         done = first = 0
         while first < len(calls):
             again = places[keys[first]]
@@ -60,12 +63,12 @@ class Loops:
             first += 1
         return folded + items[done:]
 
-    def _key(self, call: Item) -> tuple[str, ...]:
-        """What is equal for two calls that take the same steps."""
-        return call.path, *[node.type for node in self._flow.nodes[call.start : call.stop]]
+    def _key(self, call: TreeItem) -> tuple[str, ...]:
+        """A key that is equal for two calls of one module that take the same steps."""
+        return call.path, *[node.type for node in self._dataflow.nodes[call.start : call.stop]]
 
-    def _loop(self, turns: list[list[Item]]) -> Item | None:
-        """One item for the turns, or None if they only look like a loop."""
+    def _loop(self, turns: list[list[TreeItem]]) -> TreeItem | None:
+        """Make one item of the turns. Return None if they only look like a loop."""
         body, second = list(turns[0]), range(turns[1][0].start, turns[1][-1].stop)
         start = body[0].start
         # A stack of layers that share an activation brings new weights in each turn, or none.
@@ -73,10 +76,14 @@ class Loops:
             return None
         if not any(item.is_call and (item.params or item.macs) for item in body):
             return None
-        recurs = any(start <= s < second.start for step in second for s in self._flow.sources[step])
+        recurs = any(
+            start <= s < second.start for step in second for s in self._dataflow.sources[step]
+        )
         if not recurs and len(turns) < _FEWEST_PARALLEL_TURNS:
             return None
-        loop = Item("loop", "loop", "", body[0].path.rpartition(".")[0], start, turns[-1][-1].stop)
+        loop = TreeItem(
+            "loop", "loop", "", body[0].path.rpartition(".")[0], start, turns[-1][-1].stop
+        )
         loop.inputs, loop.outputs = body[0].inputs, body[-1].outputs
         times = Counter(body)
         for turn in turns[1:]:
@@ -85,47 +92,57 @@ class Loops:
             times.update(self._absorb(body, turn))
         for item in body:
             if times[item] != len(turns):
-                item.marks += (Mark(Oddity.TURNS, times[item]),)
+                item.tags += (Tag(TagKind.TURNS, times[item]),)
         loop.add_children(body)
-        loop.marks = (Mark(Oddity.TOTAL_OF_TURNS, len(turns)), *[IN_PARALLEL] * (not recurs))
+        loop.tags = (Tag(TagKind.TOTAL_OF_TURNS, len(turns)),)
+        if not recurs:
+            loop.tags += (IN_PARALLEL,)
         return loop
 
-    def _absorb(self, kept: list[Item], turn: list[Item]) -> list[Item]:
-        """Add each item of a turn to its like among those kept, and return the likes."""
-        known, likes, position = dict(zip(_roles(kept), kept)), [], 0
+    def _absorb(self, kept: list[TreeItem], turn: list[TreeItem]) -> list[TreeItem]:
+        """Add each item of a turn to the item of `kept` with the same role, and return those.
+
+        An item whose role is new is inserted into `kept`.
+        """
+        by_role = dict(zip(_roles(kept), kept))
+        matches, position = [], 0
         for role, item in zip(_roles(turn), turn):
-            like = known.get(role, item)
-            likes.append(like)
-            if like is item:
+            match = by_role.get(role, item)
+            matches.append(match)
+            if match is item:
                 kept.insert(position, item)
             else:
-                like.macs += item.macs
-                like.activation_bytes += item.activation_bytes
-                like.exact &= item.exact
-                varies = (Mark(Oddity.SHAPES_VARY),) * (like.outputs != item.outputs)
-                marks = [mark for mark in (*like.marks, *varies) if mark.kind is not Oddity.CALLS]
-                like.marks = tuple(dict.fromkeys(marks))
+                match.macs += item.macs
+                match.activation_bytes += item.activation_bytes
+                match.exact &= item.exact
+                tags = [tag for tag in match.tags if tag.kind is not TagKind.CALLS]
+                if match.outputs != item.outputs:
+                    tags.append(Tag(TagKind.SHAPES_VARY))
+                match.tags = tuple(dict.fromkeys(tags))
                 if item.node:
-                    self.shown_as[item.start] = like.start
-                self._absorb(like.children, item.children)
-            position = kept.index(like) + 1
-        return likes
+                    self.shown_as[item.start] = match.start
+                self._absorb(match.children, item.children)
+            position = kept.index(match) + 1
+        return matches
 
 
 def _repeats(keys: list[tuple[str, ...]], first: int, period: int) -> int:
-    """How many times in a row the keys from `first` on come."""
-    count = 1
-    while (
-        keys[first + count * period : first + (count + 1) * period] == keys[first : first + period]
-    ):
+    """Count how many times in a row the `period` keys from `first` on occur."""
+    pattern, count = keys[first : first + period], 1
+    while keys[first + count * period : first + (count + 1) * period] == pattern:
         count += 1
     return count
 
 
-def _cuts(items: list[Item], calls: list[int], period: int, earliest: int) -> list[int]:
-    """Where each turn starts, and the last one ends. Ops go with the turn that repeats them."""
+def _cuts(items: list[TreeItem], calls: list[int], period: int, earliest: int) -> list[int]:
+    """Find where in `items` each turn starts, and where the last one ends.
 
-    def alike(ops: list[Item], others: list[Item]) -> int:
+    `calls` are the positions of the loop's module calls. The ops between two turns belong to the
+    later turn if they also come before the first turn, and otherwise to the earlier one.
+    """
+
+    def alike(ops: list[TreeItem], others: list[TreeItem]) -> int:
+        """Count the ops with which both lists start."""
         pairs = zip(ops, others)
         return len([*takewhile(lambda p: p[0].kind == "op" and p[0].label == p[1].label, pairs)])
 
@@ -137,13 +154,13 @@ def _cuts(items: list[Item], calls: list[int], period: int, earliest: int) -> li
     return [calls[0] - alike(gaps[0][::-1], lead), *starts, end]
 
 
-def _roles(items: list[Item]) -> list[Role]:
-    """What each item is in its turn: such as the second `mul` after the first call."""
+def _roles(items: list[TreeItem]) -> list[Role]:
+    """Give each item its role in the turn, such as "the second `mul` after the first call"."""
     seen: Counter[object] = Counter()
     roles: list[Role] = []
     calls = 0
     for item in items:
-        role = (item.kind, item.label, calls if item.in_flow else None)
+        role = (item.kind, item.label, calls if item.has_steps else None)
         seen[role] += 1
         roles.append((*role, seen[role]))
         calls += item.is_call

@@ -1,37 +1,47 @@
-"""The items in sight, in order, each with what is odd about it."""
+"""Lists the visible items of the tree from top to bottom, each with its tags."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-from summarize.view.tags import IN_PARALLEL, Mark, Oddity
-from summarize.view.tree_item import Item
+from summarize.view.tags import IN_PARALLEL, Tag, TagKind
+from summarize.view.tree_item import TreeItem
 
 
 class Row(NamedTuple):
-    """An item in sight. `last` says, for each ancestor and then itself, if no sibling follows."""
+    """A visible item.
 
-    item: Item
+    `parent` is the index of its parent's row. `last` says, for each of its ancestors and then for
+    the row itself, whether that is the last among its siblings.
+    """
+
+    item: TreeItem
     parent: int | None
     last: tuple[bool, ...]
     is_open: bool
-    marks: tuple[Mark, ...]
-    copies: int  # how many it stands for, with those of the folds around it
+    tags: tuple[Tag, ...]
+    copies: int  # how many copies it stands for, counting the folds around it
     in_loop: bool
 
     @property
+    def depth(self) -> int:
+        """The level of nesting, which is 1 for the model's own children."""
+        return len(self.last)
+
+    @property
     def is_frame(self) -> bool:
-        """Whether it is an open block, so that edges go to the rows inside it."""
-        return self.is_open and self.item.in_flow and self.item.node is None
+        """Whether the row is an open module, drawn as a frame. Edges go to the rows inside."""
+        return self.is_open and self.item.has_steps and self.item.node is None
 
     @property
     def is_vertex(self) -> bool:
-        return self.item.in_flow and not self.is_frame
+        """Whether edges can start and end at this row."""
+        return self.item.has_steps and not self.is_frame
 
 
 def rows_of(
-    root: Item, opened: Collection[Item], training: bool | None, usually_frozen: bool
+    root: TreeItem, opened: Collection[TreeItem], training: bool | None, usually_frozen: bool
 ) -> list[Row]:
     rows: list[Row] = []
 
@@ -39,43 +49,47 @@ def rows_of(
         children = holder.item.shown
         for item in children:
             is_open = item in opened
-            marks = (
-                *[m for m in item.marks if m not in holder.item.marks or m == IN_PARALLEL],
+            tags = (
+                *[m for m in item.tags if m not in holder.item.tags or m == IN_PARALLEL],
                 *_freezing(item, holder.item, is_open, usually_frozen),
                 *_mode(item, is_open, mode),
             )
             last = (*holder.last, item is children[-1])
             in_loop = holder.in_loop or holder.item.kind == "loop"
             rows.append(
-                Row(item, parent, last, is_open, marks, holder.copies * item.repeat, in_loop)
+                Row(item, parent, last, is_open, tags, holder.copies * item.repeat, in_loop)
             )
             if is_open:
-                add_children(
-                    rows[-1], len(rows) - 1, mode if item.training is None else item.training
-                )
+                inner_mode = mode if item.training is None else item.training
+                add_children(rows[-1], len(rows) - 1, inner_mode)
 
     add_children(Row(root, None, (), True, (), 1, False), None, training)
     return rows
 
 
-def _freezing(item: Item, holder: Item, is_open: bool, usually_frozen: bool) -> list[Mark]:
-    """A mark for parameters in the unusual state, unless the row above or those below say it."""
-    odd, odd_around = (
-        x.trainable if usually_frozen else x.params - x.trainable for x in (item, holder)
-    )
-    if not odd or odd_around == holder.params:
+def _freezing(item: TreeItem, holder: TreeItem, is_open: bool, usually_frozen: bool) -> list[Tag]:
+    """Tag frozen parameters, or trainable ones in a model that is mostly frozen.
+
+    There is no tag if the parent's row already says it, or if the children's rows will.
+    """
+    if usually_frozen:
+        unusual, in_holder = item.trainable, holder.trainable
+    else:
+        unusual, in_holder = item.params - item.trainable, holder.params - holder.trainable
+    if not unusual or in_holder == holder.params:
         return []
-    if odd == item.params:
-        return [Mark(Oddity.TRAINABLE if usually_frozen else Oddity.FROZEN)]
-    return [Mark(Oddity.PARTLY_TRAINABLE if usually_frozen else Oddity.PARTLY_FROZEN)] * (
-        not is_open
-    )
+    if unusual == item.params:
+        return [Tag(TagKind.TRAINABLE if usually_frozen else TagKind.FROZEN)]
+    if is_open:
+        return []
+    return [Tag(TagKind.PARTLY_TRAINABLE if usually_frozen else TagKind.PARTLY_FROZEN)]
 
 
-def _mode(item: Item, is_open: bool, outer: bool | None) -> list[Mark]:
+def _mode(item: TreeItem, is_open: bool, outer: bool | None) -> list[Tag]:
+    """Tag an item whose `training` flag differs from its parent's, or from a hidden child's."""
     mode = outer if item.training is None else item.training
     if outer is not None and mode != outer:
-        return [Mark(Oddity.TRAIN if mode else Oddity.EVAL)]
+        return [Tag(TagKind.TRAIN if mode else TagKind.EVAL)]
     if mode is not None and not is_open and (not mode) in item.modes:
-        return [Mark(Oddity.PARTLY_EVAL if mode else Oddity.PARTLY_TRAIN)]
+        return [Tag(TagKind.PARTLY_EVAL if mode else TagKind.PARTLY_TRAIN)]
     return []

@@ -1,4 +1,4 @@
-"""What can be odd about a row."""
+"""The tags in brackets after a row's name, such as `(frozen)`, and which alarm gives which."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from summarize.records.graph import Graph
 
 
-class Oddity(Enum):
-    """The kinds of mark. Each value is its wording, with a place for the mark's detail."""
+class TagKind(Enum):
+    """The kinds of tag. Each value is the tag's text, with `{}` for its detail."""
 
     CALLS = "{} calls"
     TOTAL_OF_TURNS = "total of {} turns"
@@ -41,44 +41,44 @@ class Oddity(Enum):
     NO_OPTIMIZER = "no optimizer"
 
 
-class Mark(NamedTuple):
-    """One thing to say about a row."""
+class Tag(NamedTuple):
+    """A few words about a row, such as `frozen` or `shared with embed`."""
 
-    kind: Oddity
+    kind: TagKind
     detail: str | int = ""
 
     def __str__(self) -> str:
         return self.kind.value.format(self.detail)
 
 
-NEVER_RAN, IN_PARALLEL = Mark(Oddity.NEVER_RAN), Mark(Oddity.IN_PARALLEL)
+NEVER_RAN, IN_PARALLEL = Tag(TagKind.NEVER_RAN), Tag(TagKind.IN_PARALLEL)
 _OF_PHASE = {
-    "forward": Oddity.NOT_FINITE,
-    "backward": Oddity.GRADIENT_NOT_FINITE,
-    "update": Oddity.WRITES_NOT_FINITE,
+    "forward": TagKind.NOT_FINITE,
+    "backward": TagKind.GRADIENT_NOT_FINITE,
+    "update": TagKind.WRITES_NOT_FINITE,
 }
-_OF_TREND = {"vanishing": Oddity.VANISHING, "exploding": Oddity.EXPLODING}
-_OF_WEIGHTS = {"spoilt": Oddity.WEIGHT_NOT_FINITE, "no_optimizer": Oddity.NO_OPTIMIZER}
-# Rows with one of these still fold, and a module has it for all its parts.
-WEIGHT_ALARMS = frozenset(map(Mark, (Oddity.NO_GRADIENT, *_OF_WEIGHTS.values())))
-DEAD = Mark(Oddity.DEAD)
+_OF_TREND = {"vanishing": TagKind.VANISHING, "exploding": TagKind.EXPLODING}
+_OF_WEIGHTS = {"spoilt": TagKind.WEIGHT_NOT_FINITE, "no_optimizer": TagKind.NO_OPTIMIZER}
+# Rows with one of these still fold. If all of a module's children have it, the module shows it.
+WEIGHT_ALARMS = frozenset(map(Tag, (TagKind.NO_GRADIENT, *_OF_WEIGHTS.values())))
+DEAD = Tag(TagKind.DEAD)
 
 
-def alarms_by_node(graph: Graph) -> dict[str, Mark]:
-    marks: dict[str, Mark] = {}
+def alarms_by_node(graph: Graph) -> dict[str, Tag]:
+    tags: dict[str, Tag] = {}
     for alarm in graph.alarms:
         if alarm.kind == "dead":
-            marks |= dict.fromkeys(alarm.nodes, DEAD)
+            tags |= dict.fromkeys(alarm.nodes, DEAD)
         elif alarm.kind in _OF_TREND:
-            marks |= dict.fromkeys(alarm.nodes[:1], Mark(_OF_TREND[alarm.kind]))
+            tags |= dict.fromkeys(alarm.nodes[:1], Tag(_OF_TREND[alarm.kind]))
     if graph.nonfinite:
-        marks[graph.nonfinite.node] = Mark(_OF_PHASE[graph.nonfinite.phase])
-    return marks
+        tags[graph.nonfinite.node] = Tag(_OF_PHASE[graph.nonfinite.phase])
+    return tags
 
 
-def alarms_by_weight(graph: Graph) -> dict[str, Mark]:
-    marks = {name: Mark(Oddity.NO_GRADIENT) for name, _ in graph.no_gradient}
+def alarms_by_weight(graph: Graph) -> dict[str, Tag]:
+    tags = {name: Tag(TagKind.NO_GRADIENT) for name, _ in graph.no_gradient}
     for alarm in reversed(graph.alarms):
         if alarm.kind in _OF_WEIGHTS:
-            marks |= dict.fromkeys(alarm.weights, Mark(_OF_WEIGHTS[alarm.kind]))
-    return marks
+            tags |= dict.fromkeys(alarm.weights, Tag(_OF_WEIGHTS[alarm.kind]))
+    return tags

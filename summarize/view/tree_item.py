@@ -1,4 +1,4 @@
-"""One thing that can take a row: a call, a step, a parameter, or a module that never ran."""
+"""The entries of the tree that a view shows: module calls, ops, parameters and groups of them."""
 
 from __future__ import annotations
 
@@ -7,29 +7,33 @@ from typing import Literal
 
 from summarize.records.graph import Node, Stats, TensorInfo, Weight
 from summarize.records.totals import joint_norm
-from summarize.view.tags import Mark
+from summarize.view.tags import Tag
 
 ItemKind = Literal[
     "input",
     "layer",
     "op",
     "output",
-    "module",
-    "group",
-    "idle",
-    "parameter",
-    "rest",
-    "loop",
-    "ops",
-    "chain",
-    "more",
+    "module",  # a call of a module that calls other modules
+    "group",  # a fold whose copies each consist of several siblings
+    "idle",  # a module that was never called
+    "parameter",  # a parameter that no step accounts for
+    "rest",  # the memory of a module's hidden bookkeeping ops
+    "loop",  # the same modules, called turn after turn
+    "ops",  # a run of light ops, shown as a count
+    "chain",  # a layer with the norm, activation and dropout after it
+    "more",  # the middle of a long list, shown as a count
 ]
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
 
 
 @dataclass(eq=False, slots=True)
-class Item:
-    """A row's content, with the figures of one copy. The copies' steps follow on from `start`."""
+class TreeItem:
+    """One entry of the tree. It gets a row if all its ancestors are open.
+
+    It covers the visible steps from `start` to `stop`. A fold stands for `repeat` copies: its
+    steps and figures are those of the first, and the other copies' steps follow up to `end`.
+    """
 
     kind: ItemKind
     label: str
@@ -42,31 +46,33 @@ class Item:
     training: bool | None = None
     inputs: tuple[TensorInfo, ...] = ()
     outputs: tuple[TensorInfo, ...] = ()
-    children: list[Item] = field(default_factory=list)
+    children: list[TreeItem] = field(default_factory=list)
     weights: list[Weight] = field(default_factory=list)
     params: int = 0
     trainable: int = 0
     macs: int = 0
     activation_bytes: int = 0
-    exact: bool = True  # or else `macs` is a lower bound
+    exact: bool = True  # if not, `macs` is a lower bound
     guessed: bool = False
-    marks: tuple[Mark, ...] = ()
-    alarm: Mark | None = None
+    tags: tuple[Tag, ...] = ()
+    alarm: Tag | None = None
     holds_alarm: bool = False
-    modes: frozenset[bool | None] = frozenset()
+    modes: frozenset[bool | None] = frozenset()  # the `training` flags of all modules inside
     repeat: int = 1
-    likes: list[Item] = field(default_factory=list)  # its counterparts in the folded copies
+    likes: list[TreeItem] = field(default_factory=list)  # the same item in a fold's other copies
     grad_norm: float | None = None
-    grad_norm_of_copies: float | None = None  # of all together, if it repeats
+    grad_norm_of_copies: float | None = None  # for a fold, the norm over all its copies
 
     def add_weight(self, weight: Weight) -> None:
         self.weights.append(weight)
         self.params += weight.count
-        self.trainable += weight.count * weight.trainable
+        if weight.trainable:
+            self.trainable += weight.count
         if weight.grad_norm is not None:
             self.grad_norm = joint_norm([self.grad_norm, weight.grad_norm])
 
-    def add_children(self, children: list[Item]) -> None:
+    def add_children(self, children: list[TreeItem]) -> None:
+        """Append the children, and add their figures to this item's."""
         self.children += children
         for child in children:
             self.params += child.params * child.repeat
@@ -83,7 +89,7 @@ class Item:
                 self.modes |= child.modes
 
     @property
-    def in_flow(self) -> bool:
+    def has_steps(self) -> bool:
         return self.stop > self.start
 
     @property
@@ -92,10 +98,15 @@ class Item:
         return self.start + (self.stop - self.start) * self.repeat
 
     @property
-    def shown(self) -> list[Item]:
-        """The children that get a row. Bookkeeping does not if rounding would hide its memory."""
+    def shown(self) -> list[TreeItem]:
+        """The children that get a row. Bookkeeping gets none if its memory is negligible."""
         least = self.activation_bytes // 1000
         return [c for c in self.children if c.kind != "rest" or c.activation_bytes > least]
+
+    @property
+    def is_boundary(self) -> bool:
+        """Whether the item is an input or an output of the model."""
+        return self.kind in ("input", "output")
 
     @property
     def is_call(self) -> bool:
@@ -103,12 +114,12 @@ class Item:
 
     @property
     def is_merged(self) -> bool:
-        """Whether it stands for a few neighbours, and for no module."""
+        """Whether the item is a few siblings that share a row, and not a module."""
         return self.kind in ("ops", "chain", "more")
 
     @property
     def is_plain_container(self) -> bool:
-        """Whether it is one of torch's lists of modules, whose type says nothing of the model."""
+        """Whether the item is one of torch's containers, whose type says nothing of the model."""
         return self.type in _CONTAINERS
 
     @property

@@ -103,7 +103,7 @@ def numbered(s):
 @given(model=wired_models(), depth=st.integers(1, 3), fold=st.booleans(), tight=st.booleans())
 def test_lanes(model, depth, fold, tight):
     s = summary(model, (1, 4), depth=depth, fold=fold, columns=["memory"])
-    with mock.patch.object(fitting, "_SQUEEZES", [fitting.Squeeze(tight=tight)]):
+    with mock.patch.object(fitting, "_COMPACTIONS", [fitting.Compaction(tight=tight)]):
         body = s.render(width=200, lanes=True).splitlines()[3 : 3 + len(s._view.rows)]
     assert lane_edges(body) == set(s._view.wires)
 

@@ -158,9 +158,9 @@ def test_marks():
     )
     model.tied.weight = model.twice.weight
     marks = {
-        row.item.label: tuple(map(str, row.marks))
+        row.item.label: tuple(map(str, row.tags))
         for row in summary(model, (2, 2))._view.rows
-        if row.marks
+        if row.tags
     }
     assert marks == {
         "frozen": ("frozen",),

@@ -47,14 +47,14 @@ def render(view: View, page: Page) -> str:
     if view.options.columns is None and "input" in shown:
         shown.remove("input")  # it repeats the output of the row before, and there is no room
     columns = [
-        [cells.COLUMNS[name].title, *cells.column_cells(view, name, roomy=False, rounded=True)]
+        [cells.COLUMNS[name].title, *cells.column_cells(view, name, detailed=False, rounded=True)]
         for name in shown
     ]
     widths = _widths(shown, columns)
     layout = _paragraph(rf"\linewidth-{sum(widths):.1f}em")
     layout += "".join(_paragraph(f"{width}em") for width in widths)
     layers = ["Layer"] + [
-        _INDENT.format(0.6 * min(len(row.last) - 1, 8)) + _escape(names.marked_name(row))
+        _INDENT.format(0.6 * min(row.depth - 1, 8)) + _escape(names.tagged_name(row))
         for row in view.rows
     ]
     sides = ["raggedleft" if cells.COLUMNS[name].is_number else "raggedright" for name in shown]

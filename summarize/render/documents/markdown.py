@@ -10,7 +10,7 @@ from tabulate import tabulate
 from summarize.records.units import printable
 from summarize.render import captions, cells
 from summarize.render.alarms import alarms
-from summarize.render.names import guide, marked_name
+from summarize.render.names import guide, tagged_name
 from summarize.render.page import Page
 from summarize.render.pictures import mermaid
 from summarize.view import View
@@ -53,4 +53,4 @@ def render(view: View, page: Page, *, graph: bool = False) -> str:
 def _layer(row: Row, page: Page) -> str:
     # Renderers drop leading spaces and join the others, so a blank guide is an entity.
     branches = escape(page.text(guide(row, blank="="))).replace("=", "&ensp;")
-    return branches + escape(page.text(marked_name(row)))
+    return branches + escape(page.text(tagged_name(row)))

@@ -12,7 +12,7 @@ from summarize.records.units import printable
 from summarize.render import captions, cells
 from summarize.render.alarms import alarms
 from summarize.render.explorer.data import page_data
-from summarize.render.names import marked_name
+from summarize.render.names import tagged_name
 from summarize.render.page import Page
 from summarize.view import View
 
@@ -59,7 +59,7 @@ def _static_table(view: View) -> str:
     """What is seen where scripts are stripped. The explorer's shadow root hides it."""
     names = cells.document_columns(view)
     sides = ["left", *("right" if cells.COLUMNS[name].is_number else "left" for name in names)]
-    layers = ["&emsp;" * (len(row.last) - 1) + _text(marked_name(row)) for row in view.rows]
+    layers = ["&emsp;" * (row.depth - 1) + _text(tagged_name(row)) for row in view.rows]
     columns = [map(_text, cells.column_cells(view, name)) for name in names]
 
     def row(tag: str, texts: tuple[str, ...]) -> str:

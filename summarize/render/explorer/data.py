@@ -15,7 +15,7 @@ from summarize.records.units import (
     share_text,
 )
 from summarize.render import captions, cells
-from summarize.render.alarms import sentences
+from summarize.render.alarms import alarm_texts
 from summarize.render.names import row_names
 from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
@@ -25,7 +25,7 @@ from summarize.view.edges import adjacency
 from summarize.view.folding import shared_start
 from summarize.view.layout.ranks import lay_out_layers
 from summarize.view.rows import Row
-from summarize.view.tree_item import Item
+from summarize.view.tree_item import TreeItem
 
 # The script knows the measures by their places, which are also those of their columns.
 _MEASURES = (
@@ -48,7 +48,9 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
     names = row_names(whole)
     again = adjacency((target, source) for source, target in whole.back_edges)
     rows = [_row(row, name, row.item in view.opened, page) for row, name in zip(whole.rows, names)]
-    texts = {name: cells.column_cells(whole, name, roomy=False, rounded=True) for name in _COLUMNS}
+    texts = {
+        name: cells.column_cells(whole, name, detailed=False, rounded=True) for name in _COLUMNS
+    }
     by_need = _VALUES_BY_NEED if cells.has_values(view) else _FIGURES_BY_NEED
     for record, *row_texts in zip(rows, *texts.values()):
         record["cells"] = list(map(page.text, row_texts))
@@ -61,7 +63,7 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
         "subtitle": page.text(" · ".join(captions.title_details(view))),
         "totals": captions.totals(view),
         "totalsAreOf": captions.WHOLE_MODEL * bool(view.options.focus),
-        "alarms": [list(map(page.text, sentence)) for sentence in sentences(graph)],
+        "alarms": [list(map(page.text, sentence)) for sentence in alarm_texts(graph)],
         "columns": [_column(name, texts[name]) for name in _COLUMNS],
         "byNeed": [_COLUMNS.index(name) for name in by_need if any(texts[name])],
         "measures": [_measure(at, whole) for at in range(len(_MEASURES))],
@@ -69,7 +71,7 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
         "colours": {name: colour.line for name, colour in COLOURS.items()},
         "rows": rows,
         "edges": [
-            [source, target, _carried(view.flow.nodes[step].outputs, whole.rows[target].item)]
+            [source, target, _carried(view.dataflow.nodes[step].outputs, whole.rows[target].item)]
             for (source, target), step in whole.edges.items()
         ],
         # A passing net is written as the complement of its row, and the top level as -1.
@@ -93,7 +95,7 @@ def _column(name: str, texts: list[str]) -> dict[str, object]:
     }
 
 
-def _amounts(item: Item) -> tuple[int, int, int]:
+def _amounts(item: TreeItem) -> tuple[int, int, int]:
     return item.params, item.macs, item.activation_bytes
 
 
@@ -108,7 +110,7 @@ def _measure(at: int, view: View) -> dict[str, object]:
     return {"name": name, "unit": unit, "most": most, "ticks": ticks}
 
 
-def _carried(outputs: tuple[TensorInfo, ...], reader: Item) -> str:
+def _carried(outputs: tuple[TensorInfo, ...], reader: TreeItem) -> str:
     """The shape on an edge: of a step's several outputs, those that the reader takes."""
     taken = {tensor.shape for tensor in reader.inputs}
     distinct = list({tensor.shape: tensor for tensor in outputs}.values())
@@ -127,7 +129,7 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
     item = row.item
     facts = {
         "Settings": item.settings,
-        "Input": "" if item.kind in ("input", "output") else shapes_text(item.inputs, 6, ""),
+        "Input": "" if item.is_boundary else shapes_text(item.inputs, 6, ""),
         "Output": shapes_text(item.outputs, 6, ""),
         "Parameters": f"{item.params:,}" * bool(item.params),
         "Trainable": f"{item.trainable:,}" * (item.trainable != item.params),
@@ -172,7 +174,7 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "open": starts_open,
         "alarm": str(item.alarm or ""),
         "holdsAlarm": item.holds_alarm,
-        "marks": page.text(", ".join(map(str, row.marks))),
+        "marks": page.text(", ".join(map(str, row.tags))),
         "shape": shapes_text(item.outputs),
         "amounts": _amounts(item),
         "facts": {label: page.text(text) for label, text in facts.items() if text},

@@ -32,7 +32,7 @@ def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Titl
         f"{_FONT}, fontsize=10]",
         '  edge [color="#64748b", arrowsize=0.55]',
     ]
-    all_words, chains = diagram.words_of(view), _chain_edges(view)
+    all_words, chains = diagram.box_texts(view), _chain_edges(view)
     for event, index, depth in diagram.nesting(view):
         item, words, indent = view.rows[index].item, all_words[index], "  " * (depth + 1)
         if event == "open":

@@ -32,8 +32,8 @@ def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Titl
             advice = f"This chart is beyond {limits}; fold it, or give a focus."
             warnings.warn(advice, stacklevel=1)
             return f"{chart}\n  %% {advice}"
-        deepest = max(len(row.last) for row in frames)
-        shown = shown.with_open({row.item for row in frames if len(row.last) < deepest})
+        deepest = max(row.depth for row in frames)
+        shown = shown.with_open({row.item for row in frames if row.depth < deepest})
         note = f"Some modules are closed to keep within {limits}."
 
 
@@ -48,7 +48,7 @@ def _chart(view: View, page: Page, direction: str, title: str, note: str) -> str
         title
     )
     lines += [f"flowchart {direction}"] + [f"  note[{label(note)}]"] * bool(note)
-    all_words = diagram.words_of(view)
+    all_words = diagram.box_texts(view)
     families = {}
     for event, index, depth in diagram.nesting(view):
         row, words, indent = view.rows[index], all_words[index], "  " * (depth + 1)

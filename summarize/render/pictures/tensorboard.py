@@ -63,7 +63,7 @@ def _graph_def(view: View) -> Any:
                 ":", "#"
             )
         )
-        if row.is_vertex or not (view.flow.nodes or row.is_open):
+        if row.is_vertex or not (view.dataflow.nodes or row.is_open):
             kind = item.node.type if item.node else item.type
             node = graph.node.add(name=names[index], op=printable(kind or item.kind))
             node.input.extend(names[source] for source in view.sources_of.get(index, ()))
@@ -76,7 +76,7 @@ def _graph_def(view: View) -> Any:
                 "axes": shapes_text(item.outputs, 8) * bool(view.graph.axes),
                 "parameters": item.params,
                 "MACs": item.macs if item.exact and not item.guessed else macs_text(item),
-                "marks": ", ".join(map(str, row.marks)),
+                "marks": ", ".join(map(str, row.tags)),
             }
             for key, value in facts.items():
                 if value:

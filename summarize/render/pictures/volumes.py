@@ -19,7 +19,7 @@ _LETTER = 6.2  # the width of one at our font size, roughly
 
 
 @dataclass(frozen=True)
-class _Block:
+class _Cuboid:
     """One stage's cuboid. The front face is `thickness` by `height`, and it recedes by `depth`."""
 
     x: float
@@ -44,31 +44,32 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
     stages, skips = stages_of(view)
     if not stages:
         raise ValueError("volumes are drawn from shapes; give the size of an input")
-    blocks = _place(stages)
-    parts = []
-    for at, (stage, block) in enumerate(zip(stages, blocks)):
+    cuboids = _place(stages)
+    elements = []
+    for at, (stage, cuboid) in enumerate(zip(stages, cuboids)):
         if at:  # drawn in this order, each block hides the end of the line that leads to it
-            before = blocks[at - 1]
+            before = cuboids[at - 1]
             start = before.x + before.thickness + before.depth / 2
-            parts.append(f'<path d="M{start:.1f} 0H{block.middle:.1f}" stroke="#64748b"/>')
-        parts.append(_cuboid(stage, block, page))
-    top = -max(block.foot for block in blocks)
+            elements.append(f'<path d="M{start:.1f} 0H{cuboid.middle:.1f}" stroke="#64748b"/>')
+        elements.append(_cuboid_svg(stage, cuboid, page))
+    top = -max(cuboid.foot for cuboid in cuboids)
     for source, target in skips:
-        (x1, y1), (x2, y2) = blocks[source].summit, blocks[target].summit
-        clear = max(block.foot for block in blocks[source : target + 1])
+        (x1, y1), (x2, y2) = cuboids[source].summit, cuboids[target].summit
+        clear = max(cuboid.foot for cuboid in cuboids[source : target + 1])
         peak = -(clear + 16 + min((x2 - x1) / 10, 70))
         top = min(top, (y1 + y2) / 8 + 0.75 * peak - 8)
-        parts.append(
+        elements.append(
             f'<path d="M{x1:.1f} {y1:.1f}C{x1:.1f} {peak:.1f} {x2:.1f} {peak:.1f} {x2:.1f} '
             f'{y2 - 5:.1f}" '
             f'fill="none" stroke="#e11d48" stroke-width="1.4"/><path d="M{x2:.1f} {y2:.1f}l-3.5 '
             '-7h7z" fill="#e11d48"/>'
         )
-    labels, bottom, overhang = _labels(stages, blocks, page)
+    labels, bottom, overhang = _labels(stages, cuboids, page)
     title = page.text(view.graph.modules[0].type if title is True else str(title or ""))
     left, top = -overhang - _MARGIN, top - (1 + bool(title)) * _MARGIN
     right = (
-        max(blocks[-1].x + blocks[-1].thickness + blocks[-1].depth, left + 9 * len(title)) + _MARGIN
+        max(cuboids[-1].x + cuboids[-1].thickness + cuboids[-1].depth, left + 9 * len(title))
+        + _MARGIN
     )
     width, height = round(right - left), round(bottom - top + _MARGIN / 2)
     return "\n".join(
@@ -82,42 +83,42 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
                 f'<text x="{left + _MARGIN:.0f}" y="{top + _MARGIN:.0f}" font-size="15" '
                 f'font-weight="bold">{escape(title)}</text>'
             ),
-            *parts,
+            *elements,
             *labels,
             "</svg>",
         ]
     )
 
 
-def _place(stages: list[Stage]) -> list[_Block]:
+def _place(stages: list[Stage]) -> list[_Cuboid]:
     """A block for each stage. Sizes go by roots, or 512 channels would dwarf 3."""
     sizes = [stage.volume for stage in stages]
     most_channels = max(channels for channels, _, _ in sizes)
     longest_side = max(max(height, width) for _, height, width in sizes)
-    blocks: list[_Block] = []
+    cuboids: list[_Cuboid] = []
     x = 0.0
     for at, (channels, height, width) in enumerate(sizes):
         tall, wide = (max(_TALLEST * (side / longest_side) ** 0.5, 9) for side in (height, width))
         if at:
             same = sizes[at - 1] == sizes[at]
             x += max(
-                blocks[-1].thickness + (7 if same else 14 + blocks[-1].depth * 0.7),
+                cuboids[-1].thickness + (7 if same else 14 + cuboids[-1].depth * 0.7),
                 24 if same else 34,
             )
-        blocks.append(
-            _Block(
+        cuboids.append(
+            _Cuboid(
                 x,
                 max(_THICKEST * math.sqrt(channels / most_channels) * 0.7, 3),
                 tall,
                 wide * _SLANT,
             )
         )
-    return blocks
+    return cuboids
 
 
-def _cuboid(stage: Stage, block: _Block, page: Page) -> str:
+def _cuboid_svg(stage: Stage, cuboid: _Cuboid, page: Page) -> str:
     colour = COLOURS[family(stage.item)]
-    x, t, h, d = block.x, block.thickness, block.height, block.depth
+    x, t, h, d = cuboid.x, cuboid.thickness, cuboid.height, cuboid.depth
     y = (d - h) / 2
     faces = (
         (f"M{x:.1f} {y:.1f}h{t:.1f}v{h:.1f}h{-t:.1f}z", 0.3),
@@ -141,12 +142,12 @@ def _cuboid(stage: Stage, block: _Block, page: Page) -> str:
 
 
 def _labels(
-    stages: list[Stage], blocks: list[_Block], page: Page
+    stages: list[Stage], cuboids: list[_Cuboid], page: Page
 ) -> tuple[list[str], float, float]:
     """Slanted labels on one baseline; how far down they reach, and how far to the left."""
-    base = max(block.foot for block in blocks) + 12
+    base = max(cuboid.foot for cuboid in cuboids) + 12
     labels, bottom, overhang = [], base, 0.0
-    for at, (stage, block) in enumerate(zip(stages, blocks)):
+    for at, (stage, cuboid) in enumerate(zip(stages, cuboids)):
         name = stage.name + f" ×{stage.item.repeat}" * (stage.item.repeat > 1)
         while len(name) > _LONGEST_NAME and "." in name:  # the end of a path says most
             name = name.partition(".")[2]
@@ -156,12 +157,12 @@ def _labels(
         length = _LETTER * len(name + shape)
         bottom, overhang = (
             max(bottom, base + length * 0.8),
-            max(overhang, length * 0.65 - block.middle),
+            max(overhang, length * 0.65 - cuboid.middle),
         )
         labels.append(
-            f'<path d="M{block.middle:.1f} {block.foot + 3:.1f}V{base - 6:.1f}" stroke="#cbd5e1" '
+            f'<path d="M{cuboid.middle:.1f} {cuboid.foot + 3:.1f}V{base - 6:.1f}" stroke="#cbd5e1" '
             'stroke-dasharray="2 2"/>'
-            f'<text transform="translate({block.middle + 3:.1f} {base:.1f}) rotate(-50)" '
+            f'<text transform="translate({cuboid.middle + 3:.1f} {base:.1f}) rotate(-50)" '
             'text-anchor="end">'
             f'<tspan fill="#64748b">{escape(name)}</tspan><tspan '
             f'font-weight="bold">{escape(shape)}</tspan></text>'

@@ -15,10 +15,10 @@ from summarize.render.palette import COLOURS, family
 from summarize.render.terminal import table
 from summarize.render.terminal.canvas import Canvas
 from summarize.view import View
-from summarize.view.layout.placement import FRAME_WIDTH, Block, Placer
+from summarize.view.layout.placement import FRAME_WIDTH, Box, Placer
 from summarize.view.layout.ranks import TooWide, lay_out_layers
 from summarize.view.layout.wires import Wire
-from summarize.view.tree_item import Item
+from summarize.view.tree_item import TreeItem
 
 _LONGEST_WORDS = 18
 _GLUED = re.compile(r"[◇↺@^] |\([^()]{,16}\)")
@@ -27,10 +27,10 @@ _GLUED = re.compile(r"[◇↺@^] |\([^()]{,16}\)")
 def render(view: View, page: Page) -> list[Line]:
     """The drawing, with modules closed until it fits. If it never does, the table with lanes."""
     too_deep = {
-        row.item for row in view.rows if row.is_frame and FRAME_WIDTH * len(row.last) > page.width
+        row.item for row in view.rows if row.is_frame and FRAME_WIDTH * row.depth > page.width
     }
     narrowed = view.with_open(view.opened - too_deep) if too_deep else view
-    while view.flow.nodes and any(row.is_vertex for row in narrowed.rows):
+    while view.dataflow.nodes and any(row.is_vertex for row in narrowed.rows):
         drawing = _Drawing(narrowed, page)
         whole = drawing.fit()
         if whole and whole.width <= page.width:
@@ -42,30 +42,26 @@ def render(view: View, page: Page) -> list[Line]:
             break
         narrowed = narrowed.with_open(narrowed.opened - to_close)
     why = "The boxes do not fit the width, so the dataflow is drawn as lanes."
-    if not view.flow.nodes:
+    if not view.dataflow.nodes:
         why = "No dataflow is known, so there are no boxes to draw."
     return table.render(view, page, lanes=True) + page.paragraph(why, "dim", f"{'Note':<12}", "dim")
 
 
-def _widest_frames(view: View, whole: Block | None, width: int) -> set[Item]:
+def _widest_frames(view: View, whole: Box | None, width: int) -> set[TreeItem]:
     """The frames inside the innermost one that is too wide, or else that one, or the deepest."""
 
-    def too_wide(block: Block, room: int) -> Iterator[Item]:
-        for child in block.children:
+    def too_wide(box: Box, room: int) -> Iterator[TreeItem]:
+        for child in box.children:
             if child.children and child.width > room and child.row is not None:
-                inner = [
-                    block.row
-                    for block in child.children
-                    if block.children and block.row is not None
-                ]
+                inner = [box.row for box in child.children if box.children and box.row is not None]
                 yield from list(too_wide(child, room - FRAME_WIDTH)) or [
                     view.rows[row].item for row in inner or [child.row]
                 ]
 
     frames = [row for row in view.rows if row.is_frame]
-    deepest = max((len(row.last) for row in frames), default=0)
+    deepest = max((row.depth for row in frames), default=0)
     found = set(too_wide(whole, width)) if whole else set()
-    return found or {row.item for row in frames if len(row.last) == deepest}
+    return found or {row.item for row in frames if row.depth == deepest}
 
 
 class _Drawing:
@@ -73,10 +69,10 @@ class _Drawing:
 
     def __init__(self, view: View, page: Page) -> None:
         self._view, self._page = view, page
-        self._words = diagram.words_of(view, back=True)
+        self._words = diagram.box_texts(view, back=True)
         self._texts = cache(self._styles_of)
 
-    def fit(self) -> Block | None:
+    def fit(self) -> Box | None:
         """The first placement that fits, or else the narrowest. None if it is hopeless."""
         width = self._page.width
         tried = []
@@ -99,11 +95,11 @@ class _Drawing:
                 tried.append(placer.place(None, room))
                 if tried[-1].width <= width:
                     return tried[-1]
-        return min(tried, key=lambda block: block.width, default=None)
+        return min(tried, key=lambda box: box.width, default=None)
 
     def _styles_of(self, row: int) -> list[list[str]]:
         """The same words on one line, on two, and on as many as they need."""
-        words = diagram.Words(*map(self._page.text, self._words[row]))
+        words = diagram.BoxText(*map(self._page.text, self._words[row]))
         facts = [fact for fact in (words.shape, words.params) if fact]
         tall = [line for part in words[:3] for line in _wrapped(part)]
         return [
@@ -122,24 +118,24 @@ class _Drawing:
             words = words._replace(type=f"×{item.repeat}" * (item.repeat > 1))
         return f" {self._page.text(words.heading)} "
 
-    def paint(self, whole: Block) -> list[Line]:
+    def paint(self, whole: Box) -> list[Line]:
         canvas = Canvas(whole.width, whole.height, ascii=self._page.ascii)
         placed = list(_positions(whole, 0, 0))
-        for block, x, y in placed:
-            if block.children and block.row is not None:
-                canvas.outline(x, y, block.width, block.height, "dim", frame=True)
-                canvas.write(x + block.title_x, y, self._title(block.row), "bold")
+        for box, x, y in placed:
+            if box.children and box.row is not None:
+                canvas.outline(x, y, box.width, box.height, "dim", frame=True)
+                canvas.write(x + box.title_x, y, self._title(box.row), "bold")
         canvas.wires(
-            Wire(net, left + x, top + y, length, vertical)
-            for block, x, y in placed
-            for net, left, top, length, vertical in block.wires
+            Wire(source, left + x, top + y, length, vertical)
+            for box, x, y in placed
+            for source, left, top, length, vertical in box.wires
         )
-        for block, x, y in placed:
-            if not block.children and block.row is not None:
-                self._paint_box(canvas, block, block.row, x, y)
+        for box, x, y in placed:
+            if not box.children and box.row is not None:
+                self._paint_box(canvas, box, box.row, x, y)
         return canvas.lines()
 
-    def _paint_box(self, canvas: Canvas, box: Block, row: int, x: int, y: int) -> None:
+    def _paint_box(self, canvas: Canvas, box: Box, row: int, x: int, y: int) -> None:
         colour = COLOURS[family(self._view.rows[row].item)].terminal.replace("italic", "dim")
         canvas.outline(x, y, box.width, box.height, colour, frame=False)
         lines = self._texts(row)[box.style]
@@ -166,7 +162,7 @@ def _wrapped(words: str) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
-def _positions(block: Block, x: int, y: int) -> Iterator[tuple[Block, int, int]]:
-    yield block, x, y
-    for child in block.children:
+def _positions(box: Box, x: int, y: int) -> Iterator[tuple[Box, int, int]]:
+    yield box, x, y
+    for child in box.children:
         yield from _positions(child, x + child.x, y + child.y)

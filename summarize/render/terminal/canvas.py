@@ -41,13 +41,17 @@ class Canvas:
     def wires(self, wires: Iterable[Wire]) -> None:
         """Where two nets cross, the vertical one is drawn unbroken."""
         cells: dict[tuple[int, int], dict[int, int]] = {}
-        for net, x, y, length, vertical in wires:
+        for source, x, y, length, vertical in wires:
             back, ahead = (_UP, _DOWN) if vertical else (_LEFT, _RIGHT)
             for at in range(length + 1) if length else ():
-                nets = cells.setdefault((x, y + at) if vertical else (x + at, y), {})
-                nets[net] = nets.get(net, 0) | (back if at else 0) | (ahead if at < length else 0)
-        for (x, y), nets in cells.items():
-            self.draw(x, y, _WIRES[next(iter(nets.values()))] if len(nets) == 1 else "│", "cyan")
+                sources = cells.setdefault((x, y + at) if vertical else (x + at, y), {})
+                sources[source] = (
+                    sources.get(source, 0) | (back if at else 0) | (ahead if at < length else 0)
+                )
+        for (x, y), sources in cells.items():
+            self.draw(
+                x, y, _WIRES[next(iter(sources.values()))] if len(sources) == 1 else "│", "cyan"
+            )
 
     def lines(self) -> list[Line]:
         lines: list[Line] = []

@@ -17,7 +17,7 @@ def render(view: View, page: Page) -> str:
         item = row.item
         kind = (
             item.kind
-            if item.kind in ("input", "output")
+            if item.is_boundary
             else item.label
             if item.kind == "op"
             else item.kind

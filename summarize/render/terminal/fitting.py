@@ -37,7 +37,7 @@ _VALUES = {"output": 0, "grad": 0, "std": 0, "mean": 0, "histogram": 96}
 _VALUES |= dict.fromkeys("params zeros max min macs".split(), 100)
 
 
-class Squeeze(NamedTuple):
+class Compaction(NamedTuple):
     """What has given way."""
 
     tight: bool = False
@@ -45,7 +45,7 @@ class Squeeze(NamedTuple):
     short: bool = False
 
 
-_SQUEEZES = [Squeeze(*[True] * count) for count in range(4)]
+_COMPACTIONS = [Compaction(*[True] * count) for count in range(4)]
 
 
 class Column(NamedTuple):
@@ -71,8 +71,8 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
         return Margin(view, page, lanes, tight=tight, short=short)
 
     @cache
-    def column(name: str, rounded: bool, roomy: bool = False) -> Column:
-        texts = cells.column_cells(view, name, roomy=roomy, rounded=rounded)
+    def column(name: str, rounded: bool, detailed: bool = False) -> Column:
+        texts = cells.column_cells(view, name, detailed=detailed, rounded=rounded)
         texts = [cells.COLUMNS[name].title, *map(page.text, texts)]
         return Column(name, texts, max(map(cell_width, set(texts))))
 
@@ -83,9 +83,9 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
         else _needs(view, page)
     )
     wanted = [name for name in needs if asked is not None or any(column(name, False).cells[1:])]
-    for names, squeeze, is_last in _plans(wanted, needs, page.width):
-        left = margin(squeeze.tight, squeeze.short)
-        columns = {name: column(name, squeeze.rounded and name == "params") for name in names}
+    for names, compaction, is_last in _plans(wanted, needs, page.width):
+        left = margin(compaction.tight, compaction.short)
+        columns = {name: column(name, compaction.rounded and name == "params") for name in names}
         least = {
             n: min(c.width, _LEAST_PROSE) if n in PROSE else c.width for n, c in columns.items()
         }
@@ -123,11 +123,11 @@ def _least_names(names: Sequence[str]) -> int:
 
 def _plans(
     wanted: list[str], needs: dict[str, int], width: int
-) -> Iterator[tuple[list[str], Squeeze, bool]]:
+) -> Iterator[tuple[list[str], Compaction, bool]]:
     """Columns and squeezes, best first, and whether rows may give way one by one for them."""
     for count in range(len(wanted), -1, -1):
         names = wanted[:count]
         is_due = not names or width >= needs[names[-1]]
-        for squeeze in _SQUEEZES if is_due else _SQUEEZES[:1]:
+        for compaction in _COMPACTIONS if is_due else _COMPACTIONS[:1]:
             is_essential = not names or needs[names[-1]] <= _ESSENTIAL_UP_TO
-            yield names, squeeze, is_due and is_essential and squeeze is _SQUEEZES[-1]
+            yield names, compaction, is_due and is_essential and compaction is _COMPACTIONS[-1]

@@ -22,7 +22,7 @@ class Name(NamedTuple):
     type: Span
     copies: Span
     reads: Span
-    marks: Span
+    tags: Span
 
 
 _NOTHING: Span = ("", "")
@@ -65,7 +65,7 @@ class Margin:
         bare = name._replace(type=_NOTHING)
         if width_of(name) <= room:
             return [self._line(at, list(name))], 0
-        if width_of(bare) <= room and names.says_enough(item):
+        if width_of(bare) <= room and names.is_descriptive(item):
             return [self._line(at, list(bare))], 0
         if width_of(name[:4]) <= room:
             return [self._line(at, list(name[:4])), *self._continued(at, list(name[4:]))], 0
@@ -79,7 +79,7 @@ class Margin:
     def _name(self, at: int) -> Name:
         row, text = self._view.rows[at], self._page.text
         item, colour = row.item, COLOURS[family(row.item)].terminal
-        inactive = item.kind in ("rest", "more") or NEVER_RAN in item.marks
+        inactive = item.kind in ("rest", "more") or NEVER_RAN in item.tags
         is_op = item.kind in ("op", "ops")
         style = (
             "dim"
@@ -93,14 +93,14 @@ class Margin:
         label, kind = item.label, item.type
         if self._short:
             label, kind = self._short.label(item), self._short.type(item)
-        reads, marks = self._reads.get(at), names.marks_text(row)
+        reads, tags = self._reads.get(at), names.tags_text(row)
         return Name(
             (text(self._guide(at)), "dim"),
             (text(label), style),
             (text(f" {kind}") if kind else "", "dim" if is_op else colour),
             (text(f" ×{item.repeat}") if item.repeat > 1 else "", "bold"),
             (text(f" {reads}") if reads else "", "cyan"),
-            (text(f" {marks}") if marks else "", "bold red" if item.alarm else "dim"),
+            (text(f" {tags}") if tags else "", "bold red" if item.alarm else "dim"),
         )
 
     def _guide(self, at: int) -> str:
@@ -108,7 +108,7 @@ class Margin:
         if not self._lanes:
             return names.guide(row, gap)
         # Beside lanes, a second set of branching lines would be mistaken for them.
-        spaces = " " + (" " + gap) * (len(row.last) - 1)
+        spaces = " " + (" " + gap) * (row.depth - 1)
         if at in self._ways_back:
             column, glyph = self._ways_back[at]
             return f"{spaces[:column]}{glyph}{spaces[column:]}" + " " * self._tight
@@ -124,14 +124,14 @@ class Margin:
             upwards = [edge for edge in self._view.back_edges if at < edge[1] < edge[0] < stop]
             ends = [end for edge in upwards for end in edge]
             top, bottom = min(ends, default=0), max(ends, default=0)
-            column = 1 + (2 - self._tight) * (len(row.last) - 1) + (not self._tight)
+            column = 1 + (2 - self._tight) * (row.depth - 1) + (not self._tight)
             for inner in range(at + 1, stop) if top < bottom else ():
                 glyph = "╭" if inner == top else "╰" if inner == bottom else "│"
                 ways[inner] = column, glyph if top <= inner <= bottom else " "
         return ways
 
     def _dot(self, at: int) -> str:
-        is_boundary = self._view.rows[at].item.kind in ("input", "output")
+        is_boundary = self._view.rows[at].item.is_boundary
         return "◇" if at in self._view.named else "○" if is_boundary else "●"
 
     def _draw(self, lane: LaneRow, dot: str) -> str:

@@ -10,7 +10,7 @@ from asciitree.traversal import Traversal
 
 from summarize.records.units import shapes_text
 from summarize.render import captions
-from summarize.render.names import marks_text
+from summarize.render.names import tags_text
 from summarize.render.page import Line, Page, cell_width
 from summarize.view import View
 from summarize.view.rows import Row
@@ -44,10 +44,10 @@ def _label(row: Row, page: Page) -> str:
     parts = [
         f" ×{item.repeat}" * (item.repeat > 1),
         f" → {shapes}" * bool(shapes),
-        f" {marks_text(row)}",
+        f" {tags_text(row)}",
     ]
     tail = page.text("".join(parts).rstrip())
-    room = page.width - 3 * len(row.last) - cell_width(tail)
+    room = page.width - 3 * row.depth - cell_width(tail)
     head = page.shorten(head, max(room, 12))
     room -= cell_width(head) + 2
     return (

@@ -1,16 +1,27 @@
-"""Dataflow beside a list of rows, as in `git log --graph`: a lane for each live result."""
+"""Lays out the dataflow beside the table's rows, as `git log --graph` does.
+
+A lane is a column that carries one row's output down to the last row that reads it.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection
 from typing import NamedTuple
 
 from summarize.view import View
+from summarize.view.edges import Edge, adjacency
 
 
 class LaneRow(NamedTuple):
-    """Columns of lanes. The row's step sits in `column`, and reads `tapped` and `ended` lanes."""
+    """The lanes beside one row, by their columns.
+
+    Attributes:
+        column: Where the row's own dot is, if it has one.
+        passing: The lanes that go by without being read.
+        tapped: The lanes that the row reads, and that go on.
+        ended: The lanes that the row is the last to read.
+        has_undrawn_sources: Whether the row has a source for which no lane was free.
+        below: The lanes that go on below the row.
+    """
 
     column: int | None
     passing: frozenset[int]
@@ -21,12 +32,12 @@ class LaneRow(NamedTuple):
 
 
 def is_plain_chain(view: View) -> bool:
-    vertices = [index for index, row in enumerate(view.rows) if row.is_vertex]
-    return set(view.edges) == set(zip(vertices, vertices[1:])) and not view.back_edges
+    """Whether each row feeds just the next one, so that lanes would say nothing."""
+    return set(view.edges) == set(zip(view.vertices, view.vertices[1:])) and not view.back_edges
 
 
 def lay_out_lanes(view: View, most: int) -> list[LaneRow]:
-    """The lanes of each row, in at most `most` columns. A row says if a source had no room."""
+    """Lay out the lanes beside each row, in at most `most` columns."""
     undrawn = _edges_without_room(view, most - 1)
     last_reader: dict[int, int] = {}
     for source, target in view.wires:
@@ -56,12 +67,10 @@ def lay_out_lanes(view: View, most: int) -> list[LaneRow]:
     return laid
 
 
-def _edges_without_room(view: View, room: int) -> Collection[tuple[int, int]]:
-    """The edges that get no lane. Of too many live results, that needed furthest ahead loses."""
-    readers: dict[int, list[int]] = defaultdict(list)
-    for source, target in sorted(view.wires, reverse=True):
-        readers[source].append(target)
-    undrawn: set[tuple[int, int]] = set()
+def _edges_without_room(view: View, room: int) -> set[Edge]:
+    """Find the edges that get no lane. If lanes run out, the one read latest is dropped."""
+    readers = adjacency(sorted(view.wires, reverse=True))  # the next reader comes last
+    undrawn: set[Edge] = set()
     live: set[int] = set()
     for index in range(len(view.rows)):
         for source in live.intersection(view.sources_of.get(index, ())):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 
 class Wire(NamedTuple):
-    """A straight piece of a net, from its top left end."""
+    """A straight piece of the wire from the row `source`. `x` and `y` are its top left end."""
 
-    net: int
+    source: int
     x: int
     y: int
     length: int
@@ -16,24 +16,32 @@ class Wire(NamedTuple):
 
 
 def route(wires: list[Wire], pins: dict[int, int], targets: dict[int, list[int]], top: int) -> int:
-    """Wire the pins above to the targets below, each bend on a line of its own. Returns the end."""
-    spans = {net: (min(pins[net], *xs), max(pins[net], *xs)) for net, xs in targets.items()}
-    bent = [net for net, (left, right) in spans.items() if left < right]
+    """Add wires from one rank to the next, and return the line at which the next rank starts.
+
+    For each source, `pins` has the column in which its wire arrives from above, and `targets` has
+    the columns that it must reach. Horizontal pieces that would touch get lines of their own.
+    """
+    spans = {
+        source: (min(pins[source], *xs), max(pins[source], *xs)) for source, xs in targets.items()
+    }
+    bent = [source for source, (left, right) in spans.items() if left < right]
     # Whichever way wires move, the one ahead turns first, so that they need not cross.
-    bent.sort(key=lambda net: -pins[net] if spans[net][1] > pins[net] else pins[net])
+    bent.sort(key=lambda source: -pins[source] if spans[source][1] > pins[source] else pins[source])
     tracks: dict[int, int] = {}
-    for net in bent:
-        left, right = spans[net]
+    for source in bent:
+        left, right = spans[source]
         blocking = [
             y
             for other, y in tracks.items()
             if spans[other][0] <= right + 1 and left <= spans[other][1] + 1
         ]
-        tracks[net] = max(blocking, default=top - 1) + 1
+        tracks[source] = max(blocking, default=top - 1) + 1
     bottom = max(tracks.values(), default=top - 1) + 1
-    for net, xs in targets.items():
-        turn = tracks.get(net, top - 1)
-        wires.append(Wire(net, pins[net], top - 1, turn - top + 1, True))
-        wires.append(Wire(net, spans[net][0], turn, spans[net][1] - spans[net][0], False))
-        wires += [Wire(net, x, turn, bottom - turn, True) for x in xs]
+    for source, xs in targets.items():
+        turn = tracks.get(source, top - 1)
+        wires.append(Wire(source, pins[source], top - 1, turn - top + 1, True))
+        wires.append(
+            Wire(source, spans[source][0], turn, spans[source][1] - spans[source][0], False)
+        )
+        wires += [Wire(source, x, turn, bottom - turn, True) for x in xs]
     return bottom
