@@ -110,7 +110,7 @@ def build_view(graph: Graph, options: ViewOptions, rows: int = SCREEN_ROWS) -> V
     elif options.depth == 0:
         root = as_one_row(root)
     # A backward graph has no MACs to tell its light ops by.
-    merges = options.fold and graph.origin != "autograd"
+    may_merge = options.fold and graph.origin != "autograd"
     if options.fold:
         folder = RepeatFolder(
             dataflow, ValueSimilarity(graph, dataflow) if dataflow.has_values else None
@@ -118,20 +118,21 @@ def build_view(graph: Graph, options: ViewOptions, rows: int = SCREEN_ROWS) -> V
         repeats_calls = len({call.module for call in graph.calls}) < len(graph.calls)
         # Recorded values differ from turn to turn, so one row could not show them.
         may_loop = repeats_calls and graph.measured and not dataflow.has_values
-        for item in root.children if options.focus else [root]:
+        tops = root.children if options.focus else [root]
+        for item in tops:
             if may_loop:
                 loops.fold(item)
             folder.fold(item)
-    if merges and not options.bookkeeping:
+    if may_merge and not options.bookkeeping:
         merge_ops(root, dataflow, _LONG_OP_RUN, root.macs / 100)
     # A focused module takes a row of its own, and depth counts from there.
     extra = 1 if options.focus else 0
     if options.depth is not None:
         opened = open_to_depth(root, options.depth + extra)
-    elif _fits(root, min(rows, _SMALL_MODEL_ROWS) if merges else rows):
+    elif _fits(root, min(rows, _SMALL_MODEL_ROWS) if may_merge else rows):
         opened = open_to_depth(root, rows)
     else:
-        if merges:
+        if may_merge:
             merge_ops(root, dataflow, _SHORT_OP_RUN, root.macs / 100)
             merge_chains(root, dataflow)
             shorten_lists(root)

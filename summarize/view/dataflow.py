@@ -112,7 +112,7 @@ def visible_dataflow(graph: Graph, *, bookkeeping: bool) -> Dataflow:
     unfed: dict[str, Node] = {}  # the nodes that no input of the model leads to
     for node in graph.nodes:
         names = node.sources
-        if node.kind != "input" and (not names or (unfed and all(map(unfed.__contains__, names)))):
+        if node.kind != "input" and (not names or (unfed and unfed.keys() >= set(names))):
             unfed[node.name] = node
         if len(names) == 1:
             sources = stands_for[names[0]]

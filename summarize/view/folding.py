@@ -49,16 +49,18 @@ class RepeatFolder:
         inner = tuple(map(self._key, self._unfolded.get(item, item.children)))
         # q, k and v are alike but no repeat. Modules with children fold whatever their names.
         name = "" if inner else _stem(item.label)
+        node = item.node
+        is_unique = item.alarm and item.alarm not in (DEAD, *WEIGHT_ALARMS)
         signature = (
             _FIGURES(item),
             _STATE(item),
             (name, None if _passes_through(item) else item.settings),
             tuple(map(_WEIGHT, item.weights)),
-            item.node and (item.node.settings, *map(_TENSOR, (*item.inputs, *item.outputs))),
+            (node.settings, *map(_TENSOR, (*item.inputs, *item.outputs))) if node else (),
             inner,
             tuple([child.repeat for child in item.children]) if self._similarity else (),
             self._dataflow.wiring(item.start, item.stop) if inner else (),
-            id(item) if item.alarm and item.alarm not in (DEAD, *WEIGHT_ALARMS) else 0,
+            id(item) if is_unique else 0,
         )
         key = self._keys[item] = self._signatures.setdefault(signature, len(self._signatures))
         return key

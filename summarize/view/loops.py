@@ -163,5 +163,6 @@ def _roles(items: list[TreeItem]) -> list[Role]:
         role = (item.kind, item.label, calls if item.has_steps else None)
         seen[role] += 1
         roles.append((*role, seen[role]))
-        calls += item.is_call
+        if item.is_call:
+            calls += 1
     return roles

@@ -164,9 +164,9 @@ def test_a_short_screen_loses_no_step_and_draws_no_false_edge(model, rows):
     view = build_view(s._graph, s._options, rows)
     steps = [range(row.item.start, row.item.end) for row in view.rows]
     for source, target in view.edges:
-        assert any(set(view.flow.sources[step]) & set(steps[source]) for step in steps[target])
+        assert any(set(view.dataflow.sources[step]) & set(steps[source]) for step in steps[target])
     top = [steps[at] for at, row in enumerate(view.rows) if row.parent is None]
-    assert sorted(step for span in top for step in span) == list(range(len(view.flow.nodes)))
+    assert sorted(step for span in top for step in span) == list(range(len(view.dataflow.nodes)))
     assert sum(r.item.macs * r.copies for r in view.rows if not r.is_open) == s.macs
 
 
