@@ -1,1 +1,1 @@
-"""A view becomes text or a picture. What all formats share lies here, and each kind below."""
+"""Turns a view into text or a picture. The files here are shared by the formats in the folders."""

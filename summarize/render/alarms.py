@@ -1,4 +1,4 @@
-"""The `!` lines that head a view: what is wrong, and where."""
+"""Words the alarms: the `!` lines above a view, which say what is wrong and where."""
 
 from __future__ import annotations
 
@@ -28,16 +28,16 @@ class AlarmText(NamedTuple):
 
 
 def alarms(graph: Graph) -> list[str]:
-    return [sentence.text for sentence in alarm_texts(graph)]
+    return [alarm.text for alarm in alarm_texts(graph)]
 
 
 def alarm_texts(graph: Graph) -> Iterator[AlarmText]:
-    """Causes come before what they may have caused."""
+    """Yield the graph's alarms in words. A cause comes before what it may have caused."""
     spoilt = [alarm for alarm in graph.alarms if alarm.kind == "spoilt"]
-    yield from map(_sentence, spoilt)
+    yield from map(_alarm_text, spoilt)
     if graph.nonfinite and graph.nonfinite.phase != "update":
         yield _first_nonfinite(graph, graph.nonfinite, has_cause=bool(spoilt))
-    yield from (_sentence(alarm) for alarm in graph.alarms if alarm not in spoilt)
+    yield from (_alarm_text(alarm) for alarm in graph.alarms if alarm not in spoilt)
     by_reason = defaultdict(list)
     for name, reason in graph.no_gradient:
         by_reason[reason].append(name)
@@ -45,7 +45,7 @@ def alarm_texts(graph: Graph) -> Iterator[AlarmText]:
         yield AlarmText(f"No gradient for {listing(names, quote='')}: {reason}.", names[0])
 
 
-def _sentence(alarm: Alarm) -> AlarmText:
+def _alarm_text(alarm: Alarm) -> AlarmText:
     places = (*alarm.nodes, *alarm.weights) or ("",)
     factor = float(f"{alarm.factor or 0:.2g}")
     text = _WORDS[alarm.kind].format(
@@ -64,7 +64,12 @@ def _first_nonfinite(graph: Graph, found: Nonfinite, *, has_cause: bool) -> Alar
         what = "NaN or infinity arose in the backward pass of"
     else:
         nans = any(output.stats and output.stats.nans for output in node.outputs)
-        how = "came in with" if node.kind == "input" else "came out of" if has_cause else "arose in"
+        if node.kind == "input":
+            how = "came in with"
+        elif has_cause:
+            how = "came out of"
+        else:
+            how = "arose in"
         what = f"{'NaN' if nans else 'infinity'} {how}"
     end = f", at {node.location}" if node.location else "."
     lead = "With a GradScaler, which expects this now and then, the" if found.is_scaled else "The"

@@ -12,6 +12,7 @@ from summarize.render.page import Line, Page
 from summarize.view import View
 
 GUESSED, WHOLE_MODEL = "estimated", "The whole model:"
+LABEL_WIDTH = 12
 _FIGURES = {"macs": "MACs", "activation_bytes": "Activations", "cache_bytes": "Cache"}
 
 
@@ -46,6 +47,11 @@ def _weight_dtypes(graph: Graph) -> str:
 
 def title(view: View) -> str:
     return " · ".join([view.graph.modules[0].type, *title_details(view)])
+
+
+def total_lines(view: View) -> list[str]:
+    """The totals as lines of plain text, such as `Parameters: 1,024`."""
+    return [f"{label}: {text}" for label, text in totals(view)]
 
 
 def totals(view: View) -> list[tuple[str, str]]:
@@ -87,6 +93,7 @@ def totals(view: View) -> list[tuple[str, str]]:
 
 
 def _active(graph: Graph) -> list[tuple[str, str]]:
+    """For a mixture of experts, the line that says how many parameters one token uses."""
     visits_all = all(bank.chosen == bank.count for bank in graph.experts)
     if visits_all or (active := graph.active_params) is None:
         return []
@@ -110,19 +117,22 @@ def _formulas(graph: Graph) -> list[tuple[str, str]]:
 
 
 def heading_lines(view: View, page: Page) -> list[Line]:
+    """The title and alarms above a drawing in the terminal, and then an empty line."""
     lines = page.paragraph(title(view))
     name = page.text(view.graph.modules[0].type)
-    if lines[0][1][0].startswith(name):
-        lines[0] = [(name, "bold"), (lines[0][1][0][len(name) :], "dim")]
+    _, (first_line, _) = lines[0]
+    if first_line.startswith(name):
+        lines[0] = [(name, "bold"), (first_line.removeprefix(name), "dim")]
     for alarm in alarms(view.graph):
         lines += page.paragraph(alarm, "red", "! ", "bold red")
     return [*lines, []]
 
 
 def closing_lines(view: View, page: Page, *more_notes: str) -> list[Line]:
-    lines: list[Line] = [[], *page.paragraph(WHOLE_MODEL, "dim")] if view.options.focus else [[]]
+    """The totals and notes below a drawing in the terminal."""
+    lines: list[Line] = [[]]
+    if view.options.focus:
+        lines += page.paragraph(WHOLE_MODEL, "dim")
     for label, text in totals(view):
-        lines += page.paragraph(text, label=f"{label:<12}")
-    for note in (*view.graph.note_texts, *more_notes):
-        lines += page.paragraph(note, "dim", f"{'Note':<12}", "dim")
-    return lines
+        lines += page.paragraph(text, label=label.ljust(LABEL_WIDTH))
+    return lines + page.notes([*view.graph.note_texts, *more_notes], LABEL_WIDTH)

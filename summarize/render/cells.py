@@ -1,4 +1,4 @@
-"""The words for a row: its entry in each column."""
+"""The columns of a table, and the text of each row's cell in them."""
 
 from __future__ import annotations
 
@@ -16,9 +16,21 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def macs_text(item: TreeItem) -> str:
-    if item.exact:
-        return "≈" * item.guessed + count_text(item.macs) if item.macs else ""
-    return f"≥{count_text(item.macs)}" if item.macs else "?"
+    """The item's MACs, with `≥` for a lower bound and `≈` for an estimate."""
+    if not item.exact:
+        return f"≥{count_text(item.macs)}" if item.macs else "?"
+    if not item.macs:
+        return ""
+    return ("≈" if item.guessed else "") + count_text(item.macs)
+
+
+def memory_text(item: TreeItem) -> str:
+    return bytes_text(item.activation_bytes) if item.activation_bytes else ""
+
+
+def exact_text(count: int) -> str:
+    """All digits of a count, or nothing for zero."""
+    return f"{count:,}" if count else ""
 
 
 def sparkline(counts: Sequence[int]) -> str:
@@ -36,15 +48,16 @@ def _statistic(text: Callable[[Stats], str]) -> Callable[[TreeItem], str]:
 
 
 def _distribution(stats: Stats) -> str:
-    odd = [
-        f"{count:,} {name}" for count, name in ((stats.nans, "NaN"), (stats.infs, "inf")) if count
-    ]
-    if not odd and stats.min == stats.max:
-        return f"= {number_text(stats.min)}"
-    return ", ".join(odd) or sparkline(stats.histogram)
+    """The counts of NaN and inf if there are any, or else the only value, or else a histogram."""
+    counts = {"NaN": stats.nans, "inf": stats.infs}
+    if any(counts.values()):
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    return f"= {number_text(stats.min)}" if stats.min == stats.max else sparkline(stats.histogram)
 
 
 class Column(NamedTuple):
+    """A column of a table. One without `text` depends on other rows: see `column_cells`."""
+
     title: str
     is_number: bool
     text: Callable[[TreeItem], str] | None = None
@@ -55,14 +68,12 @@ COLUMNS = {
     "output": Column("Output", False),
     "from": Column("From", False),
     "share": Column("Share", True),
-    "params": Column("Params", True, lambda item: f"{item.params:,}" if item.params else ""),
+    "params": Column("Params", True, lambda item: exact_text(item.params)),
     "trainable": Column(
         "Trainable", True, lambda item: f"{item.trainable:,}" if item.params else ""
     ),
     "macs": Column("MACs", True, macs_text),
-    "memory": Column(
-        "Memory", True, lambda item: bytes_text(n) if (n := item.activation_bytes) else ""
-    ),
+    "memory": Column("Memory", True, memory_text),
     "settings": Column("Settings", False, lambda item: item.settings),
     "min": Column("Min", True, _statistic(lambda stats: number_text(stats.min))),
     "max": Column("Max", True, _statistic(lambda stats: number_text(stats.max))),
@@ -79,26 +90,27 @@ COLUMNS = {
 def column_cells(
     view: View, name: str, *, detailed: bool = True, rounded: bool = False
 ) -> list[str]:
-    """A cell for each row. With `roomy`, shapes list several tensors and unusual dtypes."""
+    """The text of one column for each row.
+
+    If `detailed`, shapes list several tensors and unusual dtypes. If `rounded`, parameters are
+    written like `7.50B`.
+    """
+    items = [row.item for row in view.rows]
     if name == "params" and rounded:
-        return [params_text(row.item.params) * bool(row.item.params) for row in view.rows]
+        return [params_text(item.params) if item.params else "" for item in items]
+    if text := COLUMNS[name].text:
+        return list(map(text, items))
     if name == "share":
         cost = attrgetter("macs" if view.root.macs else "params")
-        parts = [cost(row.item) * row.copies for row in view.rows]
-        return [share_text(part, cost(view.root)) * bool(part) for part in parts]
-    text = COLUMNS[name].text
-    if text is not None:
-        return [text(row.item) for row in view.rows]
+        costs = [cost(row.item) * row.copies for row in view.rows]
+        return [share_text(amount, cost(view.root)) if amount else "" for amount in costs]
     if name == "from":
         return source_names(view)
-    usual = _usual_dtype(view) if detailed else None
-    cells = []
-    for row in view.rows:
-        item = row.item
-        is_boundary = item.is_boundary
-        tensors = item.outputs if name == "output" else () if is_boundary else item.inputs
-        cells.append(shapes_text(tensors, 3 if detailed else 1, None if is_boundary else usual))
-    return cells
+    most, usual = (3, _usual_dtype(view)) if detailed else (1, None)
+    if name == "input":
+        return ["" if i.is_boundary else shapes_text(i.inputs, most, usual) for i in items]
+    # The row of an input or output shows its dtype as its type.
+    return [shapes_text(i.outputs, most, None if i.is_boundary else usual) for i in items]
 
 
 def _usual_dtype(view: View) -> str | None:
@@ -106,20 +118,27 @@ def _usual_dtype(view: View) -> str | None:
     return max(sorted(set(dtypes)), key=dtypes.count, default=None)
 
 
-def has_values(view: View) -> bool:
-    return view.dataflow.has_values
-
-
 def document_columns(view: View) -> Sequence[str]:
-    """The columns for a format that has no width to fit."""
+    """The names of the columns for a format that has no width to fit."""
     if view.options.columns is not None:
         return view.options.columns
-    if has_values(view):
+    if view.dataflow.has_values:
         return ("output", "params", "mean", "std", "histogram", "grad")
     if view.graph.origin == "autograd":
         return ("output", "params", "memory")
-    return (
-        ("input", "output", "params", "macs", "memory")
-        if view.graph.measured
-        else ("params", "settings")
-    )
+    if view.graph.measured:
+        return ("input", "output", "params", "macs", "memory")
+    return ("params", "settings")
+
+
+def document_table(
+    view: View, layers: Sequence[str], escape: Callable[[str], str]
+) -> tuple[list[Sequence[str]], list[bool]]:
+    """A header and a line of escaped cells for each row, and which columns hold numbers.
+
+    `layers` is the first column, which the caller has escaped.
+    """
+    names = document_columns(view)
+    header = ["Layer", *(COLUMNS[name].title for name in names)]
+    columns = [map(escape, column_cells(view, name)) for name in names]
+    return [header, *zip(layers, *columns)], [False, *(COLUMNS[name].is_number for name in names)]

@@ -1,4 +1,4 @@
-"""What the diagram languages share: the nesting of rows, and the words in a box."""
+"""What the formats that draw boxes share: the nesting of rows, and the text in a box."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from summarize.records.units import params_text, shapes_text
 from summarize.render import captions, names
+from summarize.render.page import joined
 from summarize.view import View
 from summarize.view.tags import TagKind
 from summarize.view.tree_item import TreeItem
@@ -23,7 +24,10 @@ def check_direction(direction: str) -> None:
 
 
 def nesting(view: View) -> Iterator[tuple[Event, int, int]]:
-    """Each event with its row and its depth. Without dataflow, the module tree is drawn."""
+    """Yield each box, and the opening and closing of each frame, with its row and its depth.
+
+    If no dataflow is known, these follow the tree of modules.
+    """
     frames: list[int] = []
     for index, row in enumerate(view.rows):
         if view.dataflow.nodes and not row.item.has_steps:
@@ -39,17 +43,17 @@ def nesting(view: View) -> Iterator[tuple[Event, int, int]]:
 
 
 def title_of(view: View, title: Title) -> str:
-    """The `title` option as words: True for the summary's own, and anything empty for none.
+    """The text for the `title` option: True gives the summary's own, and anything empty none.
 
-    A picture has no notes, so one of a guess is never without a title that says so.
+    A picture has no notes, so if its figures are estimated it always gets a title that says so.
     """
     if title is True:
         return captions.title(view)
-    return " · ".join(filter(None, [str(title or ""), captions.GUESSED * view.graph.guessed]))
+    return joined(" · ", str(title or ""), captions.GUESSED if view.graph.guessed else "")
 
 
 class BoxText(NamedTuple):
-    """What a box says. Any of it may be empty."""
+    """The text in a row's box. Any field may be empty."""
 
     label: str
     type: str
@@ -59,32 +63,27 @@ class BoxText(NamedTuple):
 
     @property
     def heading(self) -> str:
-        return " ".join(filter(None, self[:3]))
+        return joined(" ", self.label, self.type, self.remarks)
 
 
 def box_texts(view: View, *, back: bool = False) -> list[BoxText]:
-    """The words of each row. With `back`, they name its sources in a loop's turn before."""
+    """The text of each row's box. With `back`, it names the sources in a loop's previous turn."""
     short, reads = names.Shortener(view), names.named_reads(view, back=back)
-    words = []
+    texts = []
     for index, row in enumerate(view.rows):
         item = row.item
-        copies = f"×{item.repeat}" * (item.repeat > 1)
-        kind = short.type(item), _window(item) * (not row.is_open), copies
-        remarks = reads.get(index), names.tags_text(row, without=TagKind.CALLS)
-        words.append(
-            BoxText(
-                "◇ " * (index in view.named) + short.label(item),
-                " ".join(filter(None, kind)),
-                " ".join(filter(None, remarks)),
-                shapes_text(item.outputs),
-                f"{params_text(item.params)} param{'s' * (item.params > 1)}" * bool(item.params),
-            )
-        )
-    return words
+        label = f"◇ {short.label(item)}" if index in view.named else short.label(item)
+        window = "" if row.is_open else _window(item)
+        kind = joined(" ", short.type(item), window, names.copies_text(item.repeat))
+        remarks = joined(" ", reads.get(index), names.tags_text(row, without=TagKind.CALLS))
+        unit = "param" if item.params == 1 else "params"
+        params = f"{params_text(item.params)} {unit}" if item.params else ""
+        texts.append(BoxText(label, kind, remarks, shapes_text(item.outputs), params))
+    return texts
 
 
 def _window(item: TreeItem) -> str:
-    """`(3×3, stride 2)` for a convolution or a pool, or a chain that starts with one."""
+    """Write the kernel of a convolution or a pool, as in `(3×3, stride 2)`, from its settings."""
     sizes = {name: re.findall(r"\d+", value) for name, value in _WINDOW.findall(item.settings)}
     sizes = {name: numbers for name, numbers in sizes.items() if numbers}
     if "kernel_size" not in sizes or not item.outputs:

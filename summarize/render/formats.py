@@ -74,11 +74,12 @@ def picture_kind(path: str | os.PathLike[str]) -> str | None:
 
 
 def file_text(path: str | os.PathLike[str], format: str, text: str) -> bytes:
+    """The bytes to write to `path` for a drawing in a text format."""
     return f"{fenced(text, format) if _format_of(path) == 'markdown' else text}\n".encode()
 
 
 def fenced(text: str, format: str) -> str:
-    """Markdown as it is, and any other format in a code fence."""
+    """Prepare a drawing for a Markdown file: all formats but Markdown go in a code fence."""
     if format == "markdown":
         return text
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,4 +1,4 @@
-"""What a row is called: its label, type, count of copies and marks, and the rows that it names."""
+"""Writes what a row is called: its label, type, count of copies and tags, and its sources."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import re
 from collections import Counter
 
 from summarize.records.graph import UniqueNames, join_path
+from summarize.render.page import joined
 from summarize.view import View
-from summarize.view.edges import adjacency
 from summarize.view.rows import Row
 from summarize.view.tags import TagKind
 from summarize.view.tree_item import TreeItem
@@ -16,12 +16,8 @@ _WORD_START = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _SHORT_OPS = {"scaled_dot_product_attention": "attention"}
 
 
-def type_text(item: TreeItem) -> str:
-    return f"{item.type} ×{item.repeat}".lstrip() if item.repeat > 1 else item.type
-
-
-def name_text(item: TreeItem) -> str:
-    return f"{item.label} {type_text(item)}".strip()
+def copies_text(copies: int) -> str:
+    return f"×{copies}" if copies > 1 else ""
 
 
 def tags_text(row: Row, without: TagKind | None = None) -> str:
@@ -30,35 +26,39 @@ def tags_text(row: Row, without: TagKind | None = None) -> str:
 
 
 def tagged_name(row: Row) -> str:
-    return f"{name_text(row.item)} {tags_text(row)}".rstrip()
+    """The row's full name, such as `layers.0–11 Block ×12 (frozen)`."""
+    item = row.item
+    name = joined(" ", item.label, item.type, copies_text(item.repeat)).strip()
+    return f"{name} {tags_text(row)}".rstrip()
 
 
 def guide(row: Row, gap: str = " ", blank: str = " ") -> str:
-    """The tree's branches to the left of a row. Each ends with its last child."""
+    """The lines of the tree to the left of a row, such as `│ ├ `."""
+    if row.depth == 1:
+        return ""
     above = "".join([(blank if last else "│") + gap for last in row.last[1:-1]])
-    return above + ("└ " if row.last[-1] else "├ ") * (row.depth > 1)
+    return above + ("└ " if row.last[-1] else "├ ")
 
 
 class Shortener:
-    """Shorter words for where room is short: `RMSNorm` for `LlamaRMSNorm` in a Llama."""
+    """Shortens labels and types where room is short: in a Llama, `LlamaRMSNorm` is `RMSNorm`."""
 
     def __init__(self, view: View) -> None:
         # The model's own type, and those inside that hold nearly all of it, as under an adapter.
-        item, spine = view.root, [view.graph.modules[0].type]
-        while heavy := [
-            c for c in item.children if c.is_call and c.params > 0.8 * view.root.params
-        ]:
+        item, main_types = view.root, [view.graph.modules[0].type]
+        nearly_all = 0.8 * view.root.params
+        while heavy := [c for c in item.children if c.is_call and c.params > nearly_all]:
             item = heavy[0]
-            spine.append(item.type)
+            main_types.append(item.type)
+        # The prefix to drop is the commonest one that a main type starts with too.
         types = {module.type for module in view.graph.modules}
         starts = Counter(kind[: at.start()] for kind in types for at in _WORD_START.finditer(kind))
-        shared = [
-            (count, len(start), start, owner)
-            for start, count in starts.items()
-            for owner in [kind for kind in spine if kind.startswith(start)][:1]
-            if start == owner or count >= 3
-        ]
-        *_, prefix, self._owner = max(shared, default=(0, 0, "", ""))
+        candidates = []
+        for start, count in starts.items():
+            owner = next((kind for kind in main_types if kind.startswith(start)), None)
+            if owner is not None and (start == owner or count >= 3):
+                candidates.append((count, len(start), start, owner))
+        *_, prefix, self._owner = max(candidates, default=(0, 0, "", ""))
         self._prefix = re.compile(rf"\b{re.escape(prefix)}(?=[A-Z])")
 
     def label(self, item: TreeItem) -> str:
@@ -74,23 +74,27 @@ def is_descriptive(item: TreeItem) -> bool:
 
 
 def named_reads(view: View, *, back: bool = True) -> dict[int, str]:
-    """The sources of each row that have no wire: `◇ rotary_emb`, or `↺ cell` of the turn before."""
+    """For each row, the sources that it names because no wire is drawn from them.
+
+    `◇ rotary_emb` is one that many rows read. With `back`, `↺ cell` is one of the previous turn.
+    """
     reads: dict[int, list[str]] = {}
     for source, target in view.edges:
         if source in view.named:
             reads.setdefault(target, []).append(f"◇ {source_label(view, source)}")
-    for source, target in view.back_edges if back else ():
-        reads.setdefault(target, []).append(f"↺ {source_label(view, source)}")
+    if back:
+        for source, target in view.back_edges:
+            reads.setdefault(target, []).append(f"↺ {source_label(view, source)}")
     return {row: " ".join(dict.fromkeys(names)) for row, names in reads.items()}
 
 
 def source_names(view: View) -> list[str]:
-    """For each row, the names of all its sources. `↺` marks one of a loop's turn before."""
-    names, earlier = row_names(view), adjacency((t, s) for s, t in view.back_edges)
+    """For each row, the names of all its sources. `↺` marks one in a loop's previous turn."""
+    names = row_names(view)
     return [
         ", ".join(
             [names[s] for s in view.sources_of.get(at, ())]
-            + [f"↺ {names[s]}" for s in earlier.get(at, ())]
+            + [f"↺ {names[s]}" for s in view.back_sources_of.get(at, ())]
         )
         for at in range(len(names))
     ]
@@ -117,12 +121,9 @@ def row_names(view: View) -> list[str]:
         elif item.repeat == 1 and item.kind in ("module", "idle"):
             wanted = item.path or item.label
         else:
-            holder = row
-            while holder.parent is not None and (
-                holder is row or holder.item.kind in ("group", "loop")
-            ):
-                holder = view.rows[holder.parent]
-            outside = holder is row or holder.item.kind in ("group", "loop")
-            wanted = join_path("" if outside else holder.item.path, item.label)
+            parent = row.parent
+            while parent is not None and view.rows[parent].item.kind in ("group", "loop"):
+                parent = view.rows[parent].parent
+            wanted = join_path("" if parent is None else view.rows[parent].item.path, item.label)
         names.append(taken.take(wanted))
     return names

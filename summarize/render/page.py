@@ -1,40 +1,32 @@
-"""Text on a page of known width: measuring it, and keeping users' words harmless."""
+"""Fits text to a page of known width, and makes control characters in users' names harmless."""
 
 from __future__ import annotations
 
+import re
 import shutil
 import textwrap
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from summarize.records.units import printable
 
-Span = tuple[str, str]  # text, and its style in rich's words
+Span = tuple[str, str]  # text, and its style as the rich library writes it
 Line = list[Span]
 Drawing = list[Line] | str  # the formats for the terminal give styled lines
 
 _TO_ASCII = str.maketrans(
-    {
-        "×": "x",
-        "–": "-",
-        "·": "*",
-        "²": "^2",
-        "³": "^3",
-        "…": "...",
-        "≥": ">=",
-        "≈": "~",
-        "→": "->",
-        "│": "|",
-        "─": "-",
-    }
-    | {"├": "|", "└": "`", "█": "#", "◆": "#", "◇": "@", "↺": "^", "›": ">", "╭": ".", "╰": "'"}
-    | dict(zip("▁▂▃▄▅▆▇", "_.,:-=+"))
+    {"×": "x", "–": "-", "·": "*", "²": "^2", "³": "^3", "…": "...", "≥": ">=", "≈": "~", "→": "->"}
+    | {"◆": "#", "◇": "@", "↺": "^", "›": ">"}
+    | dict(zip("│─├└╭╰", "|-|`.'"))
+    | dict(zip("▁▂▃▄▅▆▇█", "_.,:-=+#"))
 )
 # Our own glyphs take one cell each, which saves importing rich's tables.
 _NARROW = dict.fromkeys([*_TO_ASCII, *map(ord, "●○┤┼╯┴")], " ")
+_BYTE_UNIT = re.compile(" [KMGT]iB")  # a figure stays on one line with its unit
 
 
 class Page(NamedTuple):
-    """The width that there is, and whether only ASCII may be used."""
+    """The width in columns to draw in, and whether only ASCII may be used."""
 
     width: int
     ascii: bool = False
@@ -48,7 +40,7 @@ class Page(NamedTuple):
         return cls(width or shutil.get_terminal_size().columns, ascii)
 
     def text(self, words: str) -> str:
-        """The words as this page can show them."""
+        """Spell out control characters, and on an ASCII page replace all other glyphs too."""
         words = printable(words)
         if self.ascii and not words.isascii():
             return (
@@ -60,9 +52,12 @@ class Page(NamedTuple):
         return words
 
     def shorten(self, words: str, room: int) -> str:
+        """Cut the words to `room` columns, with an ellipsis if any are lost."""
         if cell_width(words) <= room:
             return words
-        return self.head(words, room - 1) + ("~" if self.ascii else "…") if room > 0 else ""
+        if room <= 0:
+            return ""
+        return self.head(words, room - 1) + ("~" if self.ascii else "…")
 
     def head(self, words: str, room: int) -> str:
         """As much of the start of the words as fits."""
@@ -74,27 +69,37 @@ class Page(NamedTuple):
     def paragraph(
         self, words: str, style: str = "", label: str = "", label_style: str = "bold"
     ) -> list[Line]:
-        """Wrapped words, hanging from a label."""
-        room = max(self.width - len(label), 12)
+        """Wrap the words to the page's width, indented behind a label on the first line."""
+        room = letters = max(self.width - len(label), 12)
         words = self.text(words)
         lines = [words]
-        while (
-            any(cell_width(line) > max(self.width - len(label), 12) for line in lines) and room > 1
-        ):
-            # A figure stays on one line with its unit.
-            glued = words
-            for unit in ("KiB", "MiB", "GiB", "TiB"):
-                glued = glued.replace(f" {unit}", f"\0{unit}")
-            lines = [
-                line.replace("\0", " ")
-                for line in textwrap.wrap(glued, room, break_on_hyphens=False)
-            ]
-            room -= 2
+        # textwrap counts characters, so text with double-width ones needs several tries.
+        while any(cell_width(line) > room for line in lines) and letters > 1:
+            lines = wrap(words, letters, _BYTE_UNIT)
+            letters -= 2
         labels = [label] + [" " * len(label)] * (len(lines) - 1)
         return [[(first, label_style), (line, style)] for first, line in zip(labels, lines)]
 
+    def notes(self, notes: Iterable[str], indent: int = 6) -> list[Line]:
+        """Write each note as a dim paragraph behind the label `Note`."""
+        label = "Note".ljust(indent)
+        return [line for note in notes for line in self.paragraph(note, "dim", label, "dim")]
+
+
+def wrap(words: str, width: int, unbroken: re.Pattern[str], *, cut_words: bool = True) -> list[str]:
+    """Wrap the words into lines, but never at a space inside a match of `unbroken`."""
+    glued = unbroken.sub(lambda found: found[0].replace(" ", "\0"), words)
+    lines = textwrap.wrap(glued, width, break_long_words=cut_words, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
+def joined(separator: str, *texts: str | None) -> str:
+    """Join the texts that are not empty."""
+    return separator.join(filter(None, texts))
+
 
 def cell_width(words: str) -> int:
+    """The number of terminal columns that the words take up."""
     if words.isascii() or words.translate(_NARROW).isascii():
         return len(words)
     from rich.cells import cell_len

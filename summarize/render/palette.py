@@ -1,4 +1,4 @@
-"""Colour by kind of layer."""
+"""The colour of each kind of layer, in the terminal and in pictures."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ COLOURS = {
 
 
 def family(item: TreeItem) -> str:
+    """The item's key in `COLOURS`."""
     if item.alarm:
         return "alarm"
     if item.is_boundary:

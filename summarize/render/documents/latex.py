@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from summarize.records.units import printable
 from summarize.render import captions, cells, names
@@ -37,6 +38,7 @@ _PADDING = 0.4  # in em, on each side of a cell
 _TEXT_EM = 40  # what `article` has at this size
 _MOST_EM_FOR_FIGURES = 28
 _INDENT = r"\leftskip{:.1f}em\hangindent1em\relax "
+_LEFT, _RIGHT = r"\raggedright ", r"\raggedleft "
 _LEAST_EM = 5
 _LONG_WORD = re.compile(r"\S{10,}")
 _BREAK = re.compile(r"(?<=[._×=])(?=\w)|(?<=[a-z])(?=[A-Z])")
@@ -57,64 +59,57 @@ def render(view: View, page: Page) -> str:
         _INDENT.format(0.6 * min(row.depth - 1, 8)) + _escape(names.tagged_name(row))
         for row in view.rows
     ]
-    sides = ["raggedleft" if cells.COLUMNS[name].is_number else "raggedright" for name in shown]
-    header, *body = [
-        " & ".join(
-            [
-                rf"\raggedright {layer}",
-                *(f"\\{side} {_escape(cell)}" * bool(cell) for side, cell in zip(sides, row)),
-            ]
-        )
-        + r" \tabularnewline"
-        for layer, *row in zip(layers, *columns)
-    ]
-    facts = [f"{label}: {text}" for label, text in captions.totals(view)]
-    facts += [*alarms(view.graph), *view.graph.note_texts]
-    whole = _paragraph(r"\linewidth")
-    across = rf"\multicolumn{{{len(shown) + 1}}}{{{whole}}}"
-    is_long = len(body) + len(facts) > _ROWS_ON_A_PAGE
-    kind, packages = ("longtable", "booktabs,longtable") if is_long else ("tabular", "booktabs")
-    return "\n".join(
-        [
-            f"% {page.text(captions.title(view))}. Needs \\usepackage{{{packages}}}.",
-            rf"{{\footnotesize\setlength{{\tabcolsep}}{{{_PADDING}em}}"
-            + r"\noindent" * (not is_long),
-            f"\\begin{{{kind}}}{{{layout}}}",
-            *(r"\toprule", header, r"\midrule" + r" \endhead" * is_long, *body, r"\midrule"),
-            *(rf"{across}{{\raggedright {_escape(fact)}}} \tabularnewline" for fact in facts),
-            *(r"\bottomrule", f"\\end{{{kind}}}}}"),
-        ]
-    )
+    sides = [_RIGHT if cells.COLUMNS[name].is_number else _LEFT for name in shown]
+    rows = []
+    for layer, *texts in zip(layers, *columns):
+        figures = [side + _escape(text) if text else "" for side, text in zip(sides, texts)]
+        rows.append([_LEFT + layer, *figures])
+    facts = [*captions.total_lines(view), *alarms(view.graph), *view.graph.note_texts]
+    ending = [r"\midrule", *_across(facts, len(shown) + 1, r"\linewidth"), r"\bottomrule"]
+    is_long = len(view.rows) + len(facts) > _ROWS_ON_A_PAGE
+    return _table(f"{page.text(captions.title(view))}. ", layout, rows, ending, is_long=is_long)
 
 
 def plain_table(rows: list[list[str]], left: int, notes: list[str]) -> str:
-    """A header and rows. The first `left` columns hold words, which wrap if room is short."""
-    widths = [max(map(_em, column)) + 2 * _PADDING for column in zip(*rows)]
+    """A table whose first row is its header. The first `left` columns wrap if room is short."""
+    widths = [_column_em(column) for column in zip(*rows)]
     room = max(_TEXT_EM - sum(widths[left:]), left * _LEAST_EM)
     while sum(widths[:left]) > room:
         widths[widths.index(max(widths[:left]))] *= 0.95
     layout = "".join(_paragraph(f"{width:.1f}em") for width in widths[:left])
-    header, *body = [
-        " & ".join(r"\raggedright " * (at < left) + _escape(cell) for at, cell in enumerate(row))
-        + r" \tabularnewline"
-        for row in rows
+    layout += "r" * (len(widths) - left)
+    escaped = [[_LEFT + _escape(c) for c in r[:left]] + [*map(_escape, r[left:])] for r in rows]
+    ending = [r"\bottomrule", *_across(notes, len(widths), f"{sum(widths):.1f}em")]
+    return _table("", layout, escaped, ending, is_long=False)
+
+
+def _table(
+    comment: str, layout: str, rows: list[list[str]], ending: list[str], *, is_long: bool
+) -> str:
+    """Wrap rows of LaTeX cells, and the lines after them, in a `tabular` or a `longtable`."""
+    header, *body = [" & ".join(row) + r" \tabularnewline" for row in rows]
+    kind, packages = ("longtable", "booktabs,longtable") if is_long else ("tabular", "booktabs")
+    size = rf"\footnotesize\setlength{{\tabcolsep}}{{{_PADDING}em}}"
+    lines = [
+        rf"% {comment}Needs \usepackage{{{packages}}}.",
+        "{" + size + ("" if is_long else r"\noindent"),
+        rf"\begin{{{kind}}}{{{layout}}}",
+        r"\toprule",
+        header,
+        r"\midrule \endhead" if is_long else r"\midrule",
     ]
-    across = rf"\multicolumn{{{len(widths)}}}{{{_paragraph(f'{sum(widths):.1f}em')}}}"
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs}.",
-            rf"{{\footnotesize\setlength{{\tabcolsep}}{{{_PADDING}em}}\noindent",
-            rf"\begin{{tabular}}{{{layout}{'r' * (len(widths) - left)}}}",
-            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            *(rf"{across}{{\raggedright {_escape(note)}}} \tabularnewline" for note in notes),
-            r"\end{tabular}}",
-        ]
-    )
+    return "\n".join([*lines, *body, *ending, rf"\end{{{kind}}}}}"])
+
+
+def _across(texts: list[str], columns: int, width: str) -> list[str]:
+    """A line for each text that spans all the columns."""
+    cell = rf"\multicolumn{{{columns}}}{{{_paragraph(width)}}}"
+    return [rf"{cell}{{{_LEFT}{_escape(text)}}} \tabularnewline" for text in texts]
 
 
 def _widths(shown: list[str], columns: list[list[str]]) -> list[float]:
     """The columns' widths in em. Where they are too many, those that can wrap are narrowed."""
-    widths = [max(map(_em, column)) + 2 * _PADDING for column in columns]
+    widths = [_column_em(column) for column in columns]
     wrapping = [at for at, name in enumerate(shown) if not cells.COLUMNS[name].is_number]
     while wrapping and sum(widths) > _MOST_EM_FOR_FIGURES:
         widest = max(wrapping, key=widths.__getitem__)
@@ -125,19 +120,23 @@ def _widths(shown: list[str], columns: list[list[str]]) -> list[float]:
 
 
 def _paragraph(width: str) -> str:
-    """A column that takes up so much, with its padding."""
+    """The specification of a wrapping column that is `width` wide, padding included."""
     return rf"p{{\dimexpr{width}-2\tabcolsep\relax}}"
 
 
-def _em(words: str) -> float:
-    """A little more than the words' width in Computer Modern."""
-    return sum(
-        0.85 if c in "×≥≈%+mw" or c.isupper() else 0.34 if c in " .,i" else 0.55 for c in words
-    )
+def _column_em(texts: Iterable[str]) -> float:
+    """A little more than the width of the longest text in Computer Modern, with padding."""
+    return max(sum(map(_character_em, text)) for text in texts) + 2 * _PADDING
+
+
+def _character_em(character: str) -> float:
+    if character in "×≥≈%+mw" or character.isupper():
+        return 0.85
+    return 0.34 if character in " .,i" else 0.55
 
 
 def _escape(words: str) -> str:
-    """The words for any LaTeX engine. A long one may break between its parts."""
+    """Write the words for any LaTeX engine. A long name may break at a dot or a capital letter."""
     words = _LONG_WORD.sub(lambda word: _BREAK.sub("\0", word[0]), printable(words))
     return "".join([r"\allowbreak{}" if c == "\0" else _character(c) for c in words])
 

@@ -1,13 +1,10 @@
-"""A table for READMEs."""
+"""A Markdown table for READMEs, and the pieces that the reports build their Markdown from."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from tabulate import tabulate
-
-from summarize.records.units import printable
 from summarize.render import captions, cells
 from summarize.render.alarms import alarms
 from summarize.render.names import guide, tagged_name
@@ -21,36 +18,50 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-def escape(words: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(words)).translate(_ENTITIES)
-
-
-def pipe_table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
-    alignment = ["right" if flag else "left" for flag in right] if rows else None
-    return tabulate(rows, headers, tablefmt="pipe", colalign=alignment, disable_numparse=True)
-
-
 def render(view: View, page: Page, *, graph: bool = False) -> str:
-    def words(text: str) -> str:
-        return escape(page.text(text))
-
-    names = cells.document_columns(view)
-    columns = [[words(text) for text in cells.column_cells(view, name)] for name in names]
     layers = [_layer(row, page) for row in view.rows]
-    headers = ["Layer", *(cells.COLUMNS[name].title for name in names)]
-    right = [False, *(cells.COLUMNS[name].is_number for name in names)]
-    details = "".join(words(f" · {detail}") for detail in captions.title_details(view))
-    blocks = [f"**{words(view.graph.modules[0].type)}**{details}"]
-    blocks += [f"> {words(alarm)}" for alarm in alarms(view.graph)]
-    blocks.append(pipe_table(headers, list(zip(layers, *columns)), right))
     facts = [*captions.totals(view), *(("Note", note) for note in view.graph.note_texts)]
-    blocks.append("\n".join(f"- **{label}:** {words(text)}" for label, text in facts))
+    blocks = [
+        heading(view.graph.modules[0].type, captions.title_details(view), page),
+        *(f"> {escape(alarm, page)}" for alarm in alarms(view.graph)),
+        pipe_table(*cells.document_table(view, layers, lambda text: escape(text, page))),
+        fact_list(facts, page),
+    ]
     if graph:
         blocks.append(f"```mermaid\n{mermaid.render(view, page)}\n```")
     return "\n\n".join(blocks)
 
 
+def escape(words: str, page: Page) -> str:
+    """Write the words so that Markdown takes none of them for markup or a link."""
+    return _MARKUP.sub(r"\\\g<0>", page.text(words)).translate(_ENTITIES)
+
+
+def heading(name: str, details: Iterable[str], page: Page) -> str:
+    return f"**{escape(name, page)}**" + "".join(escape(f" · {text}", page) for text in details)
+
+
+def fact_list(facts: Iterable[tuple[str, str]], page: Page) -> str:
+    return "\n".join(f"- **{label}:** {escape(text, page)}" for label, text in facts)
+
+
+def table(rows: Sequence[Sequence[str]], page: Page, *, left: int = 1) -> str:
+    """A table whose first row is its header. All but the first `left` columns hold figures."""
+    escaped = [[escape(cell, page) for cell in row] for row in rows]
+    return pipe_table(escaped, [at >= left for at in range(len(rows[0]))])
+
+
+def pipe_table(rows: Sequence[Sequence[str]], is_number: Sequence[bool]) -> str:
+    """Lay out cells that are already escaped. The first row is the header."""
+    from tabulate import tabulate  # not at the top, because reports import this file for any format
+
+    header, *body = rows
+    sides = ["right" if flag else "left" for flag in is_number]
+    alignment = sides if body else None
+    return tabulate(body, header, tablefmt="pipe", colalign=alignment, disable_numparse=True)
+
+
 def _layer(row: Row, page: Page) -> str:
     # Renderers drop leading spaces and join the others, so a blank guide is an entity.
-    branches = escape(page.text(guide(row, blank="="))).replace("=", "&ensp;")
-    return branches + escape(page.text(tagged_name(row)))
+    branches = escape(guide(row, blank="="), page).replace("=", "&ensp;")
+    return branches + escape(tagged_name(row), page)

@@ -6,10 +6,10 @@ import codecs
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
@@ -28,7 +28,7 @@ _WIDE_ENCODINGS = {
 }
 _WIDTH = 80  # not the terminal's, so that the block is the same everywhere
 
-Block = Callable[[bool], str]  # given whether it must be ASCII
+DrawBlock = Callable[[bool], str]  # returns the text between the markers, in ASCII if given True
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class _Marker(NamedTuple):
     stop: int
 
 
-def block_for(render: Callable[..., str], format: str, options: dict[str, Any]) -> Block:
+def block_for(render: Callable[..., str], format: str, options: Mapping[str, object]) -> DrawBlock:
     def block(ascii: bool) -> str:
         settings = {
             **options,
@@ -76,9 +76,9 @@ def block_for(render: Callable[..., str], format: str, options: dict[str, Any]) 
 
 
 def update_block(
-    path: str | os.PathLike[str], block: Block, name: str | None, *, check: bool
+    path: str | os.PathLike[str], block: DrawBlock, name: str | None, *, check: bool
 ) -> Update:
-    """With `check`, nothing is written."""
+    """Redraw the text between the markers called `name`. With `check`, nothing is written."""
     with taking_turns(path):
         update = _planned(path, block, name)
         if update.is_stale and not check:
@@ -86,7 +86,7 @@ def update_block(
     return update
 
 
-def _planned(path: str | os.PathLike[str], block: Block, name: str | None) -> Update:
+def _planned(path: str | os.PathLike[str], block: DrawBlock, name: str | None) -> Update:
     data = Path(path).read_bytes()
     encoding = next(
         (wide for mark, wide in _WIDE_ENCODINGS.items() if data.startswith(mark)), "utf-8"
@@ -111,6 +111,7 @@ def _planned(path: str | os.PathLike[str], block: Block, name: str | None) -> Up
 
 
 def _find_block(text: str, name: str | None) -> tuple[int, int]:
+    """Find where the text between the markers called `name` starts and stops."""
     blocks: list[tuple[_Marker, _Marker]] = []
     opening = None
     for marker in _markers(text):
@@ -133,11 +134,11 @@ def _find_block(text: str, name: str | None) -> tuple[int, int]:
             "as in <!-- summarize: encoder -->"
         )
     if not wanted:
+        marker_text = f"summarize: {name}" if name else "summarize"
         others = ", ".join(first.name or "one without a name" for first, _ in blocks)
         raise ValueError(
-            f"no markers found; add the lines <!-- summarize{f': {name}' if name else ''} --> and "
-            "<!-- /summarize --> outside any code "
-            f"fence{f' (its blocks: {others})' if others else ''}"
+            f"no markers found; add the lines <!-- {marker_text} --> and <!-- /summarize --> "
+            "outside any code fence" + (f" (its blocks: {others})" if others else "")
         )
     return wanted[0][0].stop, wanted[0][1].start
 

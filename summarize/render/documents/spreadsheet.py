@@ -33,10 +33,11 @@ def module_rows(graph: Graph, options: ViewOptions) -> list[dict[str, object]]:
     params, macs = _own_figures(graph, modules)
     rows: list[dict[str, object]] = []
     for path, module in modules.items():
-        ins, outs = next(((call.inputs, call.outputs) for call in module.calls), ((), ()))
+        calls = module.calls
+        ins, outs = (calls[0].inputs, calls[0].outputs) if calls else ((), ())
         rows.append(
             {"module": path or "(total)", "type": module.type, "depth": _depth(path)}
-            | {"calls": len(module.calls), "input": plain_shapes(ins), "output": plain_shapes(outs)}
+            | {"calls": len(calls), "input": plain_shapes(ins), "output": plain_shapes(outs)}
             | {figure: getattr(module, figure) for figure in _FIGURES}
             | {"own_params": params[path], "own_macs": macs[path] if graph.measured else None}
             | ({"input_axes": _axes(ins), "output_axes": _axes(outs)} if graph.axes else {})
@@ -54,7 +55,7 @@ def csv_text(rows: list[dict[str, object]], page: Page) -> str:
 
 
 def _own_figures(graph: Graph, shown: Mapping[str, object]) -> tuple[Counter[str], Counter[str]]:
-    """Each parameter and each MAC, counted once, in the nearest module that has a row."""
+    """Count each parameter and each MAC once, in the nearest module that has a row."""
 
     def nearest(path: str) -> str | None:
         return next((holder for holder in lineage(path) if holder in shown), None)
@@ -77,7 +78,7 @@ def _own_figures(graph: Graph, shown: Mapping[str, object]) -> tuple[Counter[str
 
 
 def _depth(path: str) -> int:
-    return path.count(".") + bool(path)
+    return path.count(".") + 1 if path else 0
 
 
 def plain_shapes(tensors: Iterable[TensorInfo]) -> str:
@@ -89,5 +90,5 @@ def _axes(tensors: Iterable[TensorInfo]) -> str:
 
 
 def _inert(name: str) -> str:
-    """A spreadsheet would take a leading sign for a formula."""
+    """Quote a leading sign, which a spreadsheet would take for the start of a formula."""
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

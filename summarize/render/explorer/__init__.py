@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from html import escape
 from importlib.resources import files
@@ -45,7 +46,7 @@ def _asset(name: str) -> str:
 
 @cache
 def _script() -> str:
-    """The modules joined into one function, so that a page can hold several and leak no name."""
+    """The JavaScript files in one function, so that a page can hold several and leaks no name."""
     joined = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     body = re.sub(r"^import .*\n|^export ", "", joined, flags=re.MULTILINE)
     return f"(() => {{\n{body}\nmountAll({json.dumps(_asset('explorer.css'))});\n}})();"
@@ -56,23 +57,22 @@ def _text(words: str) -> str:
 
 
 def _static_table(view: View) -> str:
-    """What is seen where scripts are stripped. The explorer's shadow root hides it."""
-    names = cells.document_columns(view)
-    sides = ["left", *("right" if cells.COLUMNS[name].is_number else "left" for name in names)]
+    """A plain table for viewers that strip scripts. If the script runs, the explorer hides it."""
     layers = ["&emsp;" * (row.depth - 1) + _text(tagged_name(row)) for row in view.rows]
-    columns = [map(_text, cells.column_cells(view, name)) for name in names]
+    (titles, *rows), is_number = cells.document_table(view, layers, _text)
+    sides = ["right" if flag else "left" for flag in is_number]
 
-    def row(tag: str, texts: tuple[str, ...]) -> str:
+    def line(tag: str, texts: Sequence[str]) -> str:
         inner = "".join(
             f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in zip(sides, texts)
         )
         return f"<tr>{inner}</tr>"
 
-    header = row("th", ("Layer", *(cells.COLUMNS[name].title for name in names)))
-    body = "\n".join(row("td", texts) for texts in zip(layers, *columns))
-    facts = [captions.WHOLE_MODEL] * bool(view.options.focus)
-    facts += [f"{label}: {text}" for label, text in captions.totals(view)]
-    sentences = [*alarms(view.graph), *facts, *view.graph.note_texts]
+    header, body = line("th", titles), "\n".join(line("td", texts) for texts in rows)
+    sentences = alarms(view.graph)
+    if view.options.focus:
+        sentences.append(captions.WHOLE_MODEL)
+    sentences += [*captions.total_lines(view), *view.graph.note_texts]
     return (
         f"<p><b>{_text(captions.title(view))}</b></p>\n<table>\n{header}\n{body}\n</table>\n"
         f"<p>{'<br>'.join(map(_text, sentences))}</p>"

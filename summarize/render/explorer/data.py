@@ -1,4 +1,4 @@
-"""What the explorer's script is given: the view fully open, laid out, and already in words."""
+"""The data for the explorer's script: the view fully open, laid out, and with all its texts."""
 
 from __future__ import annotations
 
@@ -21,13 +21,12 @@ from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
 from summarize.render.pictures import volumes
 from summarize.view import View
-from summarize.view.edges import adjacency
 from summarize.view.folding import shared_start
 from summarize.view.layout.ranks import lay_out_layers
 from summarize.view.rows import Row
 from summarize.view.tree_item import TreeItem
 
-# The script knows the measures by their places, which are also those of their columns.
+# What boxes can be coloured by. The script knows each by its index, here and in `_COLUMNS`.
 _MEASURES = (
     ("parameters", "params", params_text),
     ("MACs", "MACs", count_text),
@@ -36,25 +35,25 @@ _MEASURES = (
 _NAMED = ("module", "idle")  # the kinds of item that a path names
 _COLUMNS = ("params", "macs", "memory", "output", "mean", "std", "grad")
 _LEFT_TO_RIGHT = ("output", "params", "macs", "memory", "mean", "std", "grad")
+# The columns of the explorer's tree, the most important first: without and with recorded values.
 _FIGURES_BY_NEED = ("params", "output", "macs", "memory")
 _VALUES_BY_NEED = ("grad", "std", "mean", "output", "params")
 
 
-def page_data(view: View, page: Page) -> dict[str, Any]:
+def page_data(view: View, page: Page) -> dict[str, object]:
     graph = view.graph
     whole = view.fully_open()
     ranks = lay_out_layers(whole, whole.edges).ranks
     has_shapes = any(row.is_vertex and row.item.outputs for row in view.rows)
     names = row_names(whole)
-    again = adjacency((target, source) for source, target in whole.back_edges)
     rows = [_row(row, name, row.item in view.opened, page) for row, name in zip(whole.rows, names)]
     texts = {
         name: cells.column_cells(whole, name, detailed=False, rounded=True) for name in _COLUMNS
     }
-    by_need = _VALUES_BY_NEED if cells.has_values(view) else _FIGURES_BY_NEED
+    by_need = _VALUES_BY_NEED if view.dataflow.has_values else _FIGURES_BY_NEED
     for record, *row_texts in zip(rows, *texts.values()):
         record["cells"] = list(map(page.text, row_texts))
-    for target, sources in again.items():
+    for target, sources in whole.back_sources_of.items():
         rows[target]["facts"]["From the turn before"] = page.text(
             ", ".join(names[s] for s in sources)
         )
@@ -62,7 +61,7 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
         "title": page.text(graph.modules[0].type),
         "subtitle": page.text(" · ".join(captions.title_details(view))),
         "totals": captions.totals(view),
-        "totalsAreOf": captions.WHOLE_MODEL * bool(view.options.focus),
+        "totalsAreOf": captions.WHOLE_MODEL if view.options.focus else "",
         "alarms": [list(map(page.text, sentence)) for sentence in alarm_texts(graph)],
         "columns": [_column(name, texts[name]) for name in _COLUMNS],
         "byNeed": [_COLUMNS.index(name) for name in by_need if any(texts[name])],
@@ -74,7 +73,7 @@ def page_data(view: View, page: Page) -> dict[str, Any]:
             [source, target, _carried(view.dataflow.nodes[step].outputs, whole.rows[target].item)]
             for (source, target), step in whole.edges.items()
         ],
-        # A passing net is written as the complement of its row, and the top level as -1.
+        # A passing wire is written as the complement of its source row, and the top level as -1.
         "ranks": {
             -1 if frame is None else frame: [
                 [~row if passing else row for row, passing in rank] for rank in level
@@ -100,13 +99,14 @@ def _amounts(item: TreeItem) -> tuple[int, int, int]:
 
 
 def _measure(at: int, view: View) -> dict[str, object]:
-    """One scale for all rows, open or closed. It ends at the largest that is not nearly all."""
+    """One colour scale for all rows. It ends at the largest row that is not nearly the model."""
     name, unit, text = _MEASURES[at]
     total = _amounts(view.root)[at]
     amounts = [_amounts(row.item)[at] * row.copies for row in view.rows]
     most = max((amount for amount in amounts if 0.1 * total < amount < 0.9 * total), default=total)
     # The tint goes by the square root, so half of it is at a quarter.
-    ticks = ["0", text(most // 4), f"{'≥' * (most < max(amounts, default=0))}{text(most)} {unit}"]
+    at_least = "≥" if most < max(amounts, default=0) else ""
+    ticks = ["0", text(most // 4), f"{at_least}{text(most)} {unit}"]
     return {"name": name, "unit": unit, "most": most, "ticks": ticks}
 
 
@@ -118,7 +118,7 @@ def _carried(outputs: tuple[TensorInfo, ...], reader: TreeItem) -> str:
 
 
 def _factored(names: list[str], page: Page) -> tuple[str, list[str], str]:
-    """What the names start with, what differs, and what they end with."""
+    """Compress similar names into their common start, their middles, and their common end."""
     names = list(map(page.text, names))
     start = shared_start(names)
     end = shared_start([name[len(start) :][::-1] for name in names])[::-1]
@@ -126,44 +126,27 @@ def _factored(names: list[str], page: Page) -> tuple[str, list[str], str]:
 
 
 def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
-    item = row.item
-    facts = {
-        "Settings": item.settings,
-        "Input": "" if item.is_boundary else shapes_text(item.inputs, 6, ""),
-        "Output": shapes_text(item.outputs, 6, ""),
-        "Parameters": f"{item.params:,}" * bool(item.params),
-        "Trainable": f"{item.trainable:,}" * (item.trainable != item.params),
-        "Weights": ", ".join(
-            f"{w.name.rpartition('.')[2]} {shape_text(w.shape)}" for w in item.weights[:8]
-        ),
-        "MACs": f"{item.macs:,}"
-        if item.macs and item.exact and not item.guessed
-        else cells.macs_text(item),
-        "Memory": bytes_text(item.activation_bytes) * bool(item.activation_bytes),
-        "Copies": f"{item.repeat}; the figures are of one" * (item.repeat > 1),
-        **_statistics(item.stats),
-        "Gradient norm": cells.number_text(item.grad_norm),
-        "Source": item.node.location if item.node else "",
-    }
+    """The script's record of one row. Empty fields are left out, to keep the page small."""
+    item, stats = row.item, row.item.stats
     pictures = {
-        "Feature maps": item.stats.thumbnail if item.stats else None,
+        "Feature maps": stats.thumbnail if stats else None,
         "Kernels": next((weight.thumbnail for weight in item.weights if weight.thumbnail), None),
     }
-    copies = [item, *sorted(item.likes, key=lambda like: like.start)]
+    copies = [item, *sorted(item.likes, key=lambda copy: copy.start)]
     own_names = [c.node.name if c.node else c.path for c in copies if c.node or c.kind in _NAMED]
-    stats = [output.stats for output in item.outputs if output.stats]
-    words = {
-        "nan": any(s.nans for s in stats),
-        "inf": any(s.infs for s in stats),
+    all_stats = [output.stats for output in item.outputs if output.stats]
+    search_words = {
+        "nan": any(s.nans for s in all_stats),
+        "inf": any(s.infs for s in all_stats),
         str(item.alarm): item.alarm,
     }
     record = {
-        "copies": own_names and own_names != [name] and _factored(own_names, page),
+        "copies": _factored(own_names, page) if own_names not in ([], [name]) else None,
         "weights": [
             _factored([weight.name for weight in alike], page)
             for alike in zip(*(copy.weights for copy in copies if copy.weights))
         ],
-        "words": [word for word, applies in words.items() if applies],
+        "words": [word for word, applies in search_words.items() if applies],
         "times": row.copies if row.copies > 1 else 0,
         "label": page.text(item.label),
         "name": page.text(name),
@@ -177,14 +160,32 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "marks": page.text(", ".join(map(str, row.tags))),
         "shape": shapes_text(item.outputs),
         "amounts": _amounts(item),
-        "facts": {label: page.text(text) for label, text in facts.items() if text},
-        "histogram": item.stats.histogram
-        if item.stats and item.stats.min != item.stats.max
-        else (),
+        "facts": {label: page.text(text) for label, text in _facts(item).items() if text},
+        "histogram": stats.histogram if stats and stats.min != stats.max else (),
         "pictures": {label: asdict(picture) for label, picture in pictures.items() if picture},
     }
     return {"parent": -1 if row.parent is None else row.parent} | {
         key: value for key, value in record.items() if value
+    }
+
+
+def _facts(item: TreeItem) -> dict[str, str]:
+    """The lines of the details panel, by their labels."""
+    weights = [f"{w.name.rpartition('.')[2]} {shape_text(w.shape)}" for w in item.weights[:8]]
+    has_exact_macs = item.exact and not item.guessed
+    return {
+        "Settings": item.settings,
+        "Input": "" if item.is_boundary else shapes_text(item.inputs, 6, ""),
+        "Output": shapes_text(item.outputs, 6, ""),
+        "Parameters": cells.exact_text(item.params),
+        "Trainable": f"{item.trainable:,}" if item.trainable != item.params else "",
+        "Weights": ", ".join(weights),
+        "MACs": cells.exact_text(item.macs) if has_exact_macs else cells.macs_text(item),
+        "Memory": cells.memory_text(item),
+        "Copies": f"{item.repeat}; the figures are of one" if item.repeat > 1 else "",
+        **_statistics(item.stats),
+        "Gradient norm": cells.number_text(item.grad_norm),
+        "Source": item.node.location if item.node else "",
     }
 
 
@@ -193,9 +194,9 @@ def _statistics(stats: Stats | None) -> dict[str, str]:
         return {}
     number = cells.number_text
     return {
-        "NaN": f"{stats.nans:,}" * bool(stats.nans),
-        "Infinite": f"{stats.infs:,}" * bool(stats.infs),
-        "Range": f"{number(stats.min)} to {number(stats.max)}" * (stats.min is not None),
+        "NaN": cells.exact_text(stats.nans),
+        "Infinite": cells.exact_text(stats.infs),
+        "Range": "" if stats.min is None else f"{number(stats.min)} to {number(stats.max)}",
         "Mean": number(stats.mean),
         "Std": number(stats.std),
         "Zeros": share_text(stats.zeros, 1),

@@ -1,14 +1,14 @@
-"""Graphviz's language: nested clusters, shapes in the boxes, colour by kind of layer.
+"""Writes Graphviz's DOT language, with a cluster for each open module.
 
-Graphviz steers edges round nodes, but not round the labels of edges and clusters. So all words are
-in nodes: a shape in the box that gives it, and a cluster's name in a node of its own.
+Graphviz steers edges round nodes, but not round the labels of edges and clusters. So all text is
+in nodes: a shape is in the box that outputs it, and a cluster's name is in a node of its own.
 """
 
 from __future__ import annotations
 
 from summarize.render import diagram
 from summarize.render.alarms import alarms
-from summarize.render.page import Page
+from summarize.render.page import Page, joined
 from summarize.render.palette import COLOURS, family
 from summarize.view import View
 from summarize.view.edges import Edge, adjacency
@@ -36,12 +36,10 @@ def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Titl
     for event, index, depth in diagram.nesting(view):
         item, words, indent = view.rows[index].item, all_words[index], "  " * (depth + 1)
         if event == "open":
-            border = "dashed," * (item.repeat > 1 or item.kind == "loop")
-            name = (
-                quote(words.heading)
-                if direction == "LR" or len(words.heading) <= 20
-                else quote(*words[:3])
-            )
+            border = "dashed," if item.repeat > 1 or item.kind == "loop" else ""
+            name = quote(words.heading)
+            if direction == "TB" and len(words.heading) > 20:
+                name = quote(words.label, words.type, words.remarks)
             lines += [
                 f"{indent}subgraph cluster_{index} {{",
                 f'{indent}  graph [label="", margin=6, style="{border}rounded,filled", '
@@ -52,22 +50,18 @@ def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Titl
             lines.append(f"{indent}}}")
         else:
             colour = COLOURS[family(item)]
-            # A shape is written where it is news.
-            sources = [all_words[source].shape for source in view.sources_of.get(index, ())]
-            facts = (
-                words.shape * (set(sources) != {words.shape} or item.kind == "output"),
-                words.params,
-            )
-            text = quote(
-                f"{words.label} {words.type}".strip(),
-                words.remarks,
-                " · ".join(filter(None, facts)),
-            )
+            # A shape is written only where it changes, and at an output.
+            shapes_in = {all_words[source].shape for source in view.sources_of.get(index, ())}
+            shape = words.shape if shapes_in != {words.shape} or item.kind == "output" else ""
+            name = f"{words.label} {words.type}".strip()
+            text = quote(name, words.remarks, joined(" · ", shape, words.params))
             lines.append(
                 f'{indent}n{index} [label={text}, fillcolor="{colour.fill}", color="{colour.line}"]'
             )
-    # The weight outbids Graphviz's wish for narrow clusters.
-    lines += [f"  n{s} -> n{t}" + " [weight=2000]" * ((s, t) in chains) for s, t in view.wires]
+    for source, target in view.wires:
+        # The weight makes a straight edge matter more to Graphviz than a narrow cluster.
+        weight = " [weight=2000]" if (source, target) in chains else ""
+        lines.append(f"  n{source} -> n{target}{weight}")
     lines += [f"  n{s} -> n{t} [style=dashed, constraint=false]" for s, t in view.back_edges]
     return "\n".join([*lines, "}"])
 

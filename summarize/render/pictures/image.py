@@ -70,7 +70,10 @@ def _check_size(inches: float, dpi: float) -> None:
 
 
 def _refuse_long_wires(view: View) -> None:
-    """Graphviz puts a node wherever a wire passes a rank, and slows down with their square."""
+    """Raise ValueError if the wires pass so many ranks that Graphviz would be too slow.
+
+    Graphviz adds a node wherever a wire passes a rank, and its time grows with their square.
+    """
     ranks = dot.longest_paths(view)
     passed = sum(ranks[target] - ranks.get(source, 0) for source, target in view.wires)
     if passed > _MAX_RANKS_PASSED:
@@ -81,7 +84,7 @@ def _refuse_long_wires(view: View) -> None:
 
 
 def _graphviz(source: str, format: str) -> bytes:
-    """In a process of its own, because nothing can stop it in ours."""
+    """Run Graphviz on DOT source. It gets its own process, so that it can be timed out."""
     if find_spec("pygraphviz"):
         command = [sys.executable, "-c", _WITH_PYGRAPHVIZ, format]
     elif program := shutil.which("dot"):

@@ -7,7 +7,7 @@ import re
 import warnings
 
 from summarize.render import diagram
-from summarize.render.page import Page
+from summarize.render.page import Page, joined
 from summarize.render.palette import COLOURS, family
 from summarize.view import View
 
@@ -18,7 +18,7 @@ _MOST_EDGES, _MOST_CHARACTERS = 500, 50_000  # beyond either, Mermaid draws only
 
 
 def render(view: View, page: Page, *, direction: str = "TB", title: diagram.Title = None) -> str:
-    """The chart, with its deepest modules closed until Mermaid would draw it."""
+    """Write the chart. Its deepest modules are closed until it is within Mermaid's limits."""
     diagram.check_direction(direction)
     shown, note = view, ""
     while True:
@@ -44,10 +44,12 @@ def _chart(view: View, page: Page, direction: str, title: str, note: str) -> str
         ]
         return f'"{"<br>".join(escaped) or " "}"'
 
-    lines = ["---", f"title: {json.dumps(page.text(title), ensure_ascii=False)}", "---"] * bool(
-        title
-    )
-    lines += [f"flowchart {direction}"] + [f"  note[{label(note)}]"] * bool(note)
+    lines = []
+    if title:
+        lines += ["---", f"title: {json.dumps(page.text(title), ensure_ascii=False)}", "---"]
+    lines.append(f"flowchart {direction}")
+    if note:
+        lines.append(f"  note[{label(note)}]")
     all_words = diagram.box_texts(view)
     families = {}
     for event, index, depth in diagram.nesting(view):
@@ -59,12 +61,9 @@ def _chart(view: View, page: Page, direction: str, title: str, note: str) -> str
         else:
             name = family(row.item)
             families[name] = COLOURS[name]
-            text = label(words.heading, " · ".join(filter(None, (words.shape, words.params))))
-            shape = (
-                f"[{text}]"
-                if row.item.kind in ("layer", "module", "idle", "chain")
-                else f"([{text}])"
-            )
+            text = label(words.heading, joined(" · ", words.shape, words.params))
+            is_module = row.item.kind in ("layer", "module", "idle", "chain")
+            shape = f"[{text}]" if is_module else f"([{text}])"
             lines.append(f"{indent}n{index}{shape}:::{name}_")
     lines += [f"  n{source} --> n{target}" for source, target in view.wires]
     lines += [f"  n{source} -.-> n{target}" for source, target in view.back_edges]

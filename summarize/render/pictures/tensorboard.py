@@ -34,7 +34,7 @@ def write_graph(view: View, destination: Any) -> None:
 
 
 def _write_event(event: Any, folder: str | os.PathLike[str]) -> None:
-    """In a file of its own. TensorBoard's writer has a thread, in which errors would be lost."""
+    """Write an event file. TensorBoard's own writer has a thread, in which errors would be lost."""
     content = io.BytesIO()
     for record in event_pb2.Event(wall_time=event.wall_time, file_version="brain.Event:2"), event:
         RecordWriter(content).write(record.SerializeToString())
@@ -48,7 +48,7 @@ def _write_event(event: Any, folder: str | os.PathLike[str]) -> None:
 
 
 def _graph_def(view: View) -> Any:
-    """Unfolded and fully open: TensorBoard does its own closing, by the scopes in the names."""
+    """Build the graph unfolded and fully open. TensorBoard closes modules itself, by name."""
     view = view.fully_open(unfolded=True)
     graph = graph_pb2.GraphDef()
     graph.versions.producer = 22
@@ -58,11 +58,8 @@ def _graph_def(view: View) -> Any:
         item = row.item
         # A slash, a colon and a caret have meanings of their own in a name.
         label = re.sub(r"[/:^\s]", "_", printable(item.label))
-        names.append(
-            taken.take(label if row.parent is None else f"{names[row.parent]}/{label}").replace(
-                ":", "#"
-            )
-        )
+        scoped = label if row.parent is None else f"{names[row.parent]}/{label}"
+        names.append(taken.take(scoped).replace(":", "#"))
         if row.is_vertex or not (view.dataflow.nodes or row.is_open):
             kind = item.node.type if item.node else item.type
             node = graph.node.add(name=names[index], op=printable(kind or item.kind))
@@ -73,7 +70,7 @@ def _graph_def(view: View) -> Any:
                     dims.add(size=size)
             facts = {
                 "settings": item.settings,
-                "axes": shapes_text(item.outputs, 8) * bool(view.graph.axes),
+                "axes": shapes_text(item.outputs, 8) if view.graph.axes else "",
                 "parameters": item.params,
                 "MACs": item.macs if item.exact and not item.guessed else macs_text(item),
                 "marks": ", ".join(map(str, row.tags)),

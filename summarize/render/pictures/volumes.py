@@ -1,4 +1,4 @@
-"""Feature maps as 3D blocks, with skip connections arching over, as in papers."""
+"""Draws feature maps as cuboids in SVG, with skip connections arching over them, as in papers."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
     cuboids = _place(stages)
     elements = []
     for at, (stage, cuboid) in enumerate(zip(stages, cuboids)):
-        if at:  # drawn in this order, each block hides the end of the line that leads to it
+        if at:  # drawn in this order, each cuboid hides the end of the line that leads to it
             before = cuboids[at - 1]
             start = before.x + before.thickness + before.depth / 2
             elements.append(f'<path d="M{start:.1f} 0H{cuboid.middle:.1f}" stroke="#64748b"/>')
@@ -66,11 +66,9 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
         )
     labels, bottom, overhang = _labels(stages, cuboids, page)
     title = page.text(view.graph.modules[0].type if title is True else str(title or ""))
-    left, top = -overhang - _MARGIN, top - (1 + bool(title)) * _MARGIN
-    right = (
-        max(cuboids[-1].x + cuboids[-1].thickness + cuboids[-1].depth, left + 9 * len(title))
-        + _MARGIN
-    )
+    left, top = -overhang - _MARGIN, top - (2 * _MARGIN if title else _MARGIN)
+    last = cuboids[-1]
+    right = max(last.x + last.thickness + last.depth, left + 9 * len(title)) + _MARGIN
     width, height = round(right - left), round(bottom - top + _MARGIN / 2)
     return "\n".join(
         [
@@ -91,7 +89,7 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
 
 
 def _place(stages: list[Stage]) -> list[_Cuboid]:
-    """A block for each stage. Sizes go by roots, or 512 channels would dwarf 3."""
+    """Make a cuboid for each stage. Sizes go by square roots, or 512 channels would dwarf 3."""
     sizes = [stage.volume for stage in stages]
     most_channels = max(channels for channels, _, _ in sizes)
     longest_side = max(max(height, width) for _, height, width in sizes)
@@ -99,20 +97,12 @@ def _place(stages: list[Stage]) -> list[_Cuboid]:
     x = 0.0
     for at, (channels, height, width) in enumerate(sizes):
         tall, wide = (max(_TALLEST * (side / longest_side) ** 0.5, 9) for side in (height, width))
-        if at:
-            same = sizes[at - 1] == sizes[at]
-            x += max(
-                cuboids[-1].thickness + (7 if same else 14 + cuboids[-1].depth * 0.7),
-                24 if same else 34,
-            )
-        cuboids.append(
-            _Cuboid(
-                x,
-                max(_THICKEST * math.sqrt(channels / most_channels) * 0.7, 3),
-                tall,
-                wide * _SLANT,
-            )
-        )
+        if at and sizes[at - 1] == sizes[at]:
+            x += max(cuboids[-1].thickness + 7, 24)
+        elif at:
+            x += max(cuboids[-1].thickness + (14 + cuboids[-1].depth * 0.7), 34)
+        thickness = max(_THICKEST * math.sqrt(channels / most_channels) * 0.7, 3)
+        cuboids.append(_Cuboid(x, thickness, tall, wide * _SLANT))
     return cuboids
 
 
@@ -144,21 +134,19 @@ def _cuboid_svg(stage: Stage, cuboid: _Cuboid, page: Page) -> str:
 def _labels(
     stages: list[Stage], cuboids: list[_Cuboid], page: Page
 ) -> tuple[list[str], float, float]:
-    """Slanted labels on one baseline; how far down they reach, and how far to the left."""
+    """Return the slanted labels, how far down they reach, and how far they overhang the left."""
     base = max(cuboid.foot for cuboid in cuboids) + 12
     labels, bottom, overhang = [], base, 0.0
     for at, (stage, cuboid) in enumerate(zip(stages, cuboids)):
-        name = stage.name + f" ×{stage.item.repeat}" * (stage.item.repeat > 1)
+        name = stage.name + (f" ×{stage.item.repeat}" if stage.item.repeat > 1 else "")
         while len(name) > _LONGEST_NAME and "." in name:  # the end of a path says most
             name = name.partition(".")[2]
         name = page.text(name)
-        is_news = not at or stage.shape != stages[at - 1].shape
-        shape = page.text(" " + shape_text(stage.sizes[1:] or stage.sizes)) * is_news
+        is_new = at == 0 or stage.shape != stages[at - 1].shape
+        shape = page.text(" " + shape_text(stage.sizes[1:] or stage.sizes)) if is_new else ""
         length = _LETTER * len(name + shape)
-        bottom, overhang = (
-            max(bottom, base + length * 0.8),
-            max(overhang, length * 0.65 - cuboid.middle),
-        )
+        bottom = max(bottom, base + length * 0.8)
+        overhang = max(overhang, length * 0.65 - cuboid.middle)
         labels.append(
             f'<path d="M{cuboid.middle:.1f} {cuboid.foot + 3:.1f}V{base - 6:.1f}" stroke="#cbd5e1" '
             'stroke-dasharray="2 2"/>'

@@ -1,1 +1,1 @@
-"""The results that are not summaries: training memory and diffs."""
+"""The results that are not summaries: training memory, diffs and comparisons."""

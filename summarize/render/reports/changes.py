@@ -10,8 +10,9 @@ from dataclasses import asdict, dataclass, replace
 
 from summarize.records.changes import Change, Differences
 from summarize.records.units import count_text
-from summarize.render.page import Drawing, Line, Page
-from summarize.render.reports.report import Report, grid_lines, grid_markdown, note_lines
+from summarize.render.documents import markdown
+from summarize.render.page import Drawing, Line, Page, joined
+from summarize.render.reports.report import Report, grid_lines
 
 _SIGNS = {
     "added": ("+", "green"),
@@ -36,28 +37,28 @@ class Diff(Differences, Report):
         lines = [*page.paragraph(f"{self.title} · {_counted(changes)}", "bold"), []]
         for change in changes:
             sign, colour = _SIGNS[change.kind]
-            costs = [
-                f"{change.params:+,} params" * bool(change.params),
-                f"{_signed(change.macs)} MACs" * bool(change.macs),
-            ]
-            head = "  ".join(filter(None, [change.path, *costs]))
-            lines += page.paragraph(head, colour, f"{sign} ", colour)
+            params = f"{change.params:+,} params" if change.params else ""
+            macs = f"{_signed(change.macs)} MACs" if change.macs else ""
+            lines += page.paragraph(
+                joined("  ", change.path, params, macs), colour, f"{sign} ", colour
+            )
             lines += page.paragraph(change.text, label="    ")
-        lines += [[]] * bool(changes) + grid_lines(self._total_rows(""), page)
-        return lines + note_lines(self.notes, page)
+        if changes:
+            lines.append([])
+        return lines + grid_lines(self._total_rows(""), page) + page.notes(self.notes)
 
     def _markdown(self, page: Page) -> str:
-        from summarize.render.documents.markdown import escape
-
         changes = self._folded()
         edits = [["Change", "Module", "Before", "After", "Params", "MACs"]]
-        for c in changes:
-            costs = f"{c.params:+,}" * bool(c.params), _signed(c.macs) * bool(c.macs)
-            edits.append([c.kind, c.path, c.before, c.after, *costs])
-        blocks = [f"**{escape(page.text(self.title))}**: {_counted(changes)}"]
-        blocks += [grid_markdown(edits, page, left=4)] * bool(changes)
-        blocks.append(grid_markdown(self._total_rows("Total"), page))
-        return "\n\n".join([*blocks, *(escape(page.text(note)) for note in self.notes)])
+        for change in changes:
+            params = f"{change.params:+,}" if change.params else ""
+            macs = _signed(change.macs) if change.macs else ""
+            edits.append([change.kind, change.path, change.before, change.after, params, macs])
+        blocks = [f"**{markdown.escape(self.title, page)}**: {_counted(changes)}"]
+        if changes:
+            blocks.append(markdown.table(edits, page, left=4))
+        blocks.append(markdown.table(self._total_rows("Total"), page))
+        return "\n\n".join([*blocks, *(markdown.escape(note, page) for note in self.notes)])
 
     def _json(self, page: Page) -> str:
         return json.dumps({"format": "summarize-diff", "version": 1, **asdict(self)}, indent=2)
@@ -84,7 +85,7 @@ class Diff(Differences, Report):
 
 
 def _joint_path(paths: list[str]) -> str:
-    """`layers.0–11.mlp ×12`."""
+    """Write paths that differ only in their numbers as one, such as `layers.0–11.mlp ×12`."""
     if len(paths) == 1:
         return paths[0] or "(top level)"
     parts = [list(dict.fromkeys(column)) for column in zip(*map(_NUMBER.split, paths))]
@@ -99,7 +100,7 @@ def _numbers_text(numbers: list[str]) -> str:
 
 
 def _counted(changes: list[Change]) -> str:
-    return f"{len(changes) or 'no'} change{'s' * (len(changes) != 1)}"
+    return "1 change" if len(changes) == 1 else f"{len(changes) or 'no'} changes"
 
 
 def _signed(count: int) -> str:

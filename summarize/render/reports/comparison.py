@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 from summarize.records.units import attributed, bytes_text, count_text, params_text
-from summarize.render.documents import latex, spreadsheet
+from summarize.render.documents import latex, markdown, spreadsheet
 from summarize.render.page import Drawing, Line, Page, cell_width, plain
-from summarize.render.reports.report import Report, grid_lines, grid_markdown, note_lines
+from summarize.render.reports.report import Report, grid_lines
 
 _WORD_COLUMNS = ("Model", "Input")
 _DISPENSABLE = ("Activations", "Weights", "Trainable", "Peak")  # in this order, if room is short
@@ -33,17 +33,18 @@ class Entry:
     notes: tuple[str, ...]
 
     def cells(self) -> dict[str, str]:
-        def text(write: Callable[[int], str], value: int | None, mark: str = "") -> str:
-            return "?" if value is None else mark + write(value)
+        def text(write: Callable[[int], str], value: int | None, sign: str = "") -> str:
+            return "?" if value is None else sign + write(value)
 
-        about = "≈" * self.estimated
+        about = "≈" if self.estimated else ""
+        at_least = "" if self.macs_exact else "≥"
         return {
             "Model": self.model,
             "Input": self.input.replace("x", "×") or "?",
             "Params": params_text(self.params),
             "Trainable": text(params_text, self.trainable_params),
             "Active": text(params_text, self.active_params),
-            "MACs": text(count_text, self.macs, about or "≥" * (not self.macs_exact)),
+            "MACs": text(count_text, self.macs, about or at_least),
             "Weights": bytes_text(self.param_bytes),
             "Activations": text(bytes_text, self.activation_bytes, about),
             "Peak": text(bytes_text, self.peak_bytes, about),
@@ -61,24 +62,17 @@ class Comparison(Report):
 
     def _lines(self, page: Page) -> list[Line]:
         columns = self._columns()
-
-        def lines() -> list[Line]:
-            return grid_lines(_rows(columns), page, left=_left(columns))
-
-        def excess() -> int:
-            return cell_width(plain(lines()[:1])) - page.width
-
+        lines = grid_lines(_rows(columns), page, left=_left(columns))
         for title in _DISPENSABLE:
-            if excess() > 0:
+            if cell_width(plain(lines[:1])) > page.width:
                 columns.pop(title, None)
-        return lines() + note_lines(self._notes(), page)
+                lines = grid_lines(_rows(columns), page, left=_left(columns))
+        return lines + page.notes(self._notes())
 
     def _markdown(self, page: Page) -> str:
-        from summarize.render.documents.markdown import escape
-
         columns = self._columns()
-        table = grid_markdown(_rows(columns), page, left=_left(columns))
-        return "\n\n".join([table, *(escape(page.text(note)) for note in self._notes())])
+        table = markdown.table(_rows(columns), page, left=_left(columns))
+        return "\n\n".join([table, *(markdown.escape(note, page) for note in self._notes())])
 
     def _latex(self, page: Page) -> str:
         columns = self._columns()
@@ -89,7 +83,7 @@ class Comparison(Report):
         return spreadsheet.csv_text(rows, page)
 
     def _columns(self) -> dict[str, list[str]]:
-        """Those that say something of at least one model."""
+        """The cells by column, without the columns that say nothing of any model."""
         rows = [entry.cells() for entry in self._entries]
         columns = {title: [row[title] for row in rows] for title in rows[0]}
         if all(e.trainable_params in (None, e.params) for e in self._entries):
@@ -99,10 +93,11 @@ class Comparison(Report):
         return {title: c for title, c in columns.items() if title == "Model" or set(c) != {"?"}}
 
     def _labels(self) -> list[str]:
-        """What tells the rows apart."""
+        """A name for each row: the model's, with the input's size if the model has several rows."""
         counts = Counter(entry.model for entry in self._entries)
         return [
-            e.model + f" at {e.cells()['Input']}" * (counts[e.model] > 1) for e in self._entries
+            f"{entry.model} at {entry.cells()['Input']}" if counts[entry.model] > 1 else entry.model
+            for entry in self._entries
         ]
 
     def _notes(self) -> list[str]:
@@ -112,7 +107,7 @@ class Comparison(Report):
             "≈": "≈ marks an estimate: the path depends on values that are not known.",
         }
         own = attributed(list(zip(self._labels(), (entry.notes for entry in self._entries))))
-        return [*(meaning for mark, meaning in meanings.items() if mark in figures), *own]
+        return [*(meaning for sign, meaning in meanings.items() if sign in figures), *own]
 
 
 def _rows(columns: dict[str, list[str]]) -> list[list[str]]:

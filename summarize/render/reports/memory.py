@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 
 from summarize.records.memory import Footprint, Saver
 from summarize.records.units import bytes_text, count_text, share_text
+from summarize.render.documents import markdown
 from summarize.render.page import Line, Page, cell_width, pad, plain
 from summarize.render.reports.report import Report
 
@@ -30,7 +32,8 @@ class MemoryReport(Footprint, Report):
         width = min(page.width, _WIDEST)
         colour = "bold green" if self.fits else "bold red"
         lines = [line for words in self._verdict() for line in page.paragraph(words, colour)]
-        lines += [[]] * bool(lines)
+        if lines:
+            lines.append([])
         lines += [*page.paragraph(" · ".join([self.model, *self.setting]), "bold"), []]
         for label, words in self._facts():
             lines += page.paragraph(words, "bold" if label == "Peak" else "", label.ljust(_LABELS))
@@ -40,50 +43,42 @@ class MemoryReport(Footprint, Report):
         ]
         lines += [[], *self._chart(page, width)]
         if savers := self._top_savers():
-            names = [_by_its_end(f"{name} {kind}", width - 26, page) for name, kind, _ in savers]
+            names = [_without_start(name, width - 26, page) for name, _ in savers]
             room = max(_LABELS, *(cell_width(name) + 2 for name in names))
             lines += [[], [("Saved for backward, by module", "bold")]]
             lines += [
-                self._bar(name, room, row[2], self.saved_bytes, page)
-                for name, row in zip(names, savers)
+                self._bar(name, room, size, self.saved_bytes, page)
+                for name, (_, size) in zip(names, savers)
             ]
-        lines.append([])
-        for note in self.notes:
-            lines += page.paragraph(note, "dim", "Note  ", "dim")
-        return lines
+        return [*lines, [], *page.notes(self.notes)]
 
     def _markdown(self, page: Page) -> str:
-        from summarize.render.documents.markdown import escape, pipe_table
+        def table(header: list[str], sizes: list[tuple[str, int]], whole: int) -> str:
+            rows = [
+                [markdown.escape(label, page), bytes_text(size), share_text(size, whole)]
+                for label, size in sizes
+            ]
+            return markdown.pipe_table([header, *rows], [False, True, True])
 
-        def share(size: int, whole: int) -> list[str]:
-            return [bytes_text(size), share_text(size, whole)]
-
-        parts = [[label, *share(size, self.peak_bytes)] for label, size in self._parts()]
         blocks = [
-            *(f"**{escape(page.text(words))}**" for words in self._verdict()),
-            f"**{escape(page.text(self.model))}**"
-            + escape(page.text(" · ".join(["", *self.setting]))),
-            "\n".join(f"- **{name}:** {escape(page.text(words))}" for name, words in self._facts()),
-            pipe_table(["Part", "Size", "Of the peak"], parts, [False, True, True]),
+            *(f"**{markdown.escape(words, page)}**" for words in self._verdict()),
+            markdown.heading(self.model, self.setting, page),
+            markdown.fact_list(self._facts(), page),
+            table(["Part", "Size", "Of the peak"], self._parts(), self.peak_bytes),
             f"```text\n{plain(self._chart(page, 72))}\n```",
         ]
         if savers := self._top_savers():
-            rows = [
-                [escape(page.text(f"{name} {kind}")), *share(size, self.saved_bytes)]
-                for name, kind, size in savers
-            ]
             blocks.append(
-                pipe_table(["Saved for backward by", "Size", "Share"], rows, [False, True, True])
+                table(["Saved for backward by", "Size", "Share"], savers, self.saved_bytes)
             )
-        return "\n\n".join(
-            [*blocks, "\n".join(f"- {escape(page.text(note))}" for note in self.notes)]
-        )
+        blocks.append("\n".join(f"- {markdown.escape(note, page)}" for note in self.notes))
+        return "\n\n".join(blocks)
 
     def _verdict(self) -> list[str]:
-        """Whether it fits, and if not, what takes the room."""
+        """Sentences on whether the step fits the GPU, and if not, on what takes the room."""
         if self.card is None or self.reserved_bytes is None:
             return []
-        need, room = "≈" * self.rough + bytes_text(self.reserved_bytes), bytes_text(self.card.room)
+        need, room = self._size_text(self.reserved_bytes), bytes_text(self.card.room)
         if self.fits:
             return [f"Fits {self.card.name}: it takes {need} of {room}."]
         parts = [*self._parts(), ("the allocator's slack", self.reserved_bytes - self.peak_bytes)]
@@ -98,29 +93,31 @@ class MemoryReport(Footprint, Report):
         ]
 
     def _facts(self) -> list[tuple[str, str]]:
-        dtypes = {"weights": self.weight_dtypes, "optimizer state": self.optimizer_dtypes}
-        reserved = self.reserved_bytes and "≈" * self.rough + bytes_text(self.reserved_bytes)
-        facts = {
-            "Peak": self._headline(),
-            "Reserved": reserved and f"{reserved}, by the caching allocator",
-            "MACs": self.macs and "≈" * (not self.macs_exact) + count_text(self.macs, " "),
-            "Loss": self.loss,
-            "Precision": "; ".join(f"{what} {', '.join(of)}" for what, of in dtypes.items() if of),
-        }
-        return [(label, words) for label, words in facts.items() if words]
-
-    def _headline(self) -> str:
         when = (
             "the optimizer's step"
             if self.peak_phase == "optimizer"
             else f"the {self.peak_phase} pass"
         )
-        return f"{'≈' * self.rough}{bytes_text(self.peak_bytes)}, in {when}"
+        facts = {"Peak": f"{self._size_text(self.peak_bytes)}, in {when}"}
+        if self.reserved_bytes:
+            facts["Reserved"] = f"{self._size_text(self.reserved_bytes)}, by the caching allocator"
+        if self.macs:
+            facts["MACs"] = ("" if self.macs_exact else "≈") + count_text(self.macs, " ")
+        facts["Loss"] = self.loss or ""
+        dtypes = {"weights": self.weight_dtypes, "optimizer state": self.optimizer_dtypes}
+        facts["Precision"] = "; ".join(
+            f"{what} {', '.join(of)}" for what, of in dtypes.items() if of
+        )
+        return [(label, words) for label, words in facts.items() if words]
+
+    def _size_text(self, size: int) -> str:
+        return ("≈" if self.rough else "") + bytes_text(size)
 
     def _parts(self) -> list[tuple[str, int]]:
         if all(phase.name != "backward" for phase in self.phases):
             parts = [("Weights", self.weight_bytes)]
-            parts += [("Cache", self.cache_bytes)] if self.cache_bytes else []
+            if self.cache_bytes:
+                parts.append(("Cache", self.cache_bytes))
             return [*parts, ("All else", self.peak_bytes - sum(size for _, size in parts))]
         return [
             ("Weights", self.weight_bytes),
@@ -138,8 +135,8 @@ class MemoryReport(Footprint, Report):
         ]
 
     def _chart(self, page: Page, width: int) -> list[Line]:
-        """Memory over the step. Each column is the most alive in its stretch of operators."""
-        # Of a long accumulation, the phases around the last time that it peaks.
+        """Chart the memory over the step. A column shows the most alive during its operators."""
+        # With many accumulated batches, show only the phases around the last peak.
         top = max(at for at, phase in enumerate(self.phases) if phase.peak_bytes == self.peak_bytes)
         phases = self.phases[: max(top + 2, _MOST_PHASES)][-_MOST_PHASES:]
         total = sum(len(phase.samples) for phase in phases)
@@ -152,7 +149,8 @@ class MemoryReport(Footprint, Report):
         for phase in phases:
             count, columns = len(phase.samples), least + spare * len(phase.samples) // total
             stretches = [
-                (at * count // columns, -(-(at + 1) * count // columns)) for at in range(columns)
+                (at * count // columns, math.ceil((at + 1) * count / columns))
+                for at in range(columns)
             ]
             most = [max(phase.samples[start:stop]) for start, stop in stretches]
             heights = [round(8 * _CHART_ROWS * size / (self.peak_bytes or 1)) for size in most]
@@ -162,24 +160,24 @@ class MemoryReport(Footprint, Report):
             rows[-1].append((phase.name[: columns - 1].ljust(columns), _PHASE_COLOURS[phase.name]))
         return rows
 
-    def _top_savers(self) -> list[tuple[str, str, int]]:
-        """Modules whose paths differ only in their indices are added up."""
+    def _top_savers(self) -> list[tuple[str, int]]:
+        """The modules that save most for backward. Those that differ only by index are added up."""
         alike: dict[tuple[str, str], list[Saver]] = defaultdict(list)
         for saver in self.savers:
             alike[re.sub(r"(?<![^._])\d+(?![^.])", "*", saver.path), saver.type].append(saver)
         rows = []
         for (pattern, kind), savers in alike.items():
-            name, count = (
-                (pattern, f" ×{len(savers)}")
-                if savers[1:]
-                else (savers[0].path or "(top level)", "")
-            )
-            rows.append((name, kind + count, sum(saver.bytes for saver in savers)))
-        return sorted((row for row in rows if row[2]), key=lambda row: -row[2])[:_MOST_SAVERS]
+            if len(savers) > 1:
+                name = f"{pattern} {kind} ×{len(savers)}"
+            else:
+                name = f"{savers[0].path or '(top level)'} {kind}"
+            if size := sum(saver.bytes for saver in savers):
+                rows.append((name, size))
+        return sorted(rows, key=lambda row: -row[1])[:_MOST_SAVERS]
 
 
-def _by_its_end(name: str, room: int, page: Page) -> str:
-    """The start of a long path is what all its neighbours have too."""
-    starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
-    forms = [page.text("…" * bool(start) + name[start:]) for start in starts]
+def _without_start(name: str, room: int, page: Page) -> str:
+    """Fit a dotted path into `room` by dropping its start, which its neighbours have too."""
+    ends = [f"…{name[dot.end() :]}" for dot in re.finditer(r"\.", name)]
+    forms = list(map(page.text, [name, *ends]))
     return page.shorten(next((form for form in forms if cell_width(form) <= room), forms[-1]), room)

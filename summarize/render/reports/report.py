@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from summarize.process.files import write_whole
 from summarize.render import formats
 from summarize.render.page import Drawing, Line, Page, cell_width, pad, plain
 from summarize.render.terminal import printing
 
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions
+    from rich.segment import Segment
+
 
 class Report:
-    """A result that can be shown as a table, as Markdown, and in what else its kind adds."""
+    """The base of a result that can be shown as a table or as Markdown. Subclasses add formats."""
 
     def _lines(self, page: Page) -> list[Line]:
         raise NotImplementedError
@@ -54,7 +58,7 @@ class Report:
     def __repr__(self) -> str:
         return self.render()
 
-    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         return printing.for_rich(self._lines, options)
 
     def _draw(self, format: str, page: Page) -> Drawing:
@@ -66,7 +70,7 @@ class Report:
 
 
 def grid_lines(rows: Sequence[Sequence[str]], page: Page, *, left: int = 1) -> list[Line]:
-    """Aligned columns below a bold header. All but the first `left` hold figures."""
+    """Align rows below the first, which is the header. All but `left` columns hold figures."""
     cells = [list(map(page.text, row)) for row in rows]
     widths = [max(map(cell_width, column)) for column in zip(*cells)]
     texts = [
@@ -74,14 +78,3 @@ def grid_lines(rows: Sequence[Sequence[str]], page: Page, *, left: int = 1) -> l
         for row in cells
     ]
     return [[(text, "" if at else "bold")] for at, text in enumerate(texts)]
-
-
-def grid_markdown(rows: Sequence[Sequence[str]], page: Page, *, left: int = 1) -> str:
-    from summarize.render.documents.markdown import escape, pipe_table
-
-    header, *body = [[escape(page.text(cell)) for cell in row] for row in rows]
-    return pipe_table(header, body, [at >= left for at in range(len(header))])
-
-
-def note_lines(notes: Sequence[str], page: Page) -> list[Line]:
-    return [line for note in notes for line in page.paragraph(note, "dim", "Note  ", "dim")]

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-import textwrap
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
 
-from summarize.render import captions, diagram
-from summarize.render.page import Line, Page, cell_width
+from summarize.render import captions, diagram, names
+from summarize.render.page import Line, Page, cell_width, wrap
 from summarize.render.palette import COLOURS, family
 from summarize.render.terminal import table
 from summarize.render.terminal.canvas import Canvas
@@ -21,11 +20,11 @@ from summarize.view.layout.wires import Wire
 from summarize.view.tree_item import TreeItem
 
 _LONGEST_WORDS = 18
-_GLUED = re.compile(r"[◇↺@^] |\([^()]{,16}\)")
+_UNBROKEN = re.compile(r"[◇↺@^] |\([^()]{,16}\)")  # a glyph and its name, or a short bracket
 
 
 def render(view: View, page: Page) -> list[Line]:
-    """The drawing, with modules closed until it fits. If it never does, the table with lanes."""
+    """Draw the boxes, closing modules until they fit. If they never do, draw the table instead."""
     too_deep = {
         row.item for row in view.rows if row.is_frame and FRAME_WIDTH * row.depth > page.width
     }
@@ -34,7 +33,7 @@ def render(view: View, page: Page) -> list[Line]:
         drawing = _Drawing(narrowed, page)
         whole = drawing.fit()
         if whole and whole.width <= page.width:
-            notes = ["Some modules are closed to fit the width."] * (narrowed is not view)
+            notes = [] if narrowed is view else ["Some modules are closed to fit the width."]
             closing = captions.closing_lines(view, page, *notes)
             return captions.heading_lines(view, page) + drawing.paint(whole) + closing
         to_close = _widest_frames(narrowed, whole, page.width)
@@ -44,24 +43,28 @@ def render(view: View, page: Page) -> list[Line]:
     why = "The boxes do not fit the width, so the dataflow is drawn as lanes."
     if not view.dataflow.nodes:
         why = "No dataflow is known, so there are no boxes to draw."
-    return table.render(view, page, lanes=True) + page.paragraph(why, "dim", f"{'Note':<12}", "dim")
+    return table.render(view, page, lanes=True) + page.notes([why], captions.LABEL_WIDTH)
 
 
 def _widest_frames(view: View, whole: Box | None, width: int) -> set[TreeItem]:
-    """The frames inside the innermost one that is too wide, or else that one, or the deepest."""
-
-    def too_wide(box: Box, room: int) -> Iterator[TreeItem]:
-        for child in box.children:
-            if child.children and child.width > room and child.row is not None:
-                inner = [box.row for box in child.children if box.children and box.row is not None]
-                yield from list(too_wide(child, room - FRAME_WIDTH)) or [
-                    view.rows[row].item for row in inner or [child.row]
-                ]
-
+    """Choose the frames to close: those that make the drawing too wide, or else the deepest."""
+    if whole and (rows := _too_wide(whole, width)):
+        return {view.rows[row].item for row in rows}
     frames = [row for row in view.rows if row.is_frame]
     deepest = max((row.depth for row in frames), default=0)
-    found = set(too_wide(whole, width)) if whole else set()
-    return found or {row.item for row in frames if row.depth == deepest}
+    return {row.item for row in frames if row.depth == deepest}
+
+
+def _too_wide(box: Box, room: int) -> list[int]:
+    """Find the innermost frames wider than `room`. For each, list the frames in it, or itself."""
+    rows = []
+    for frame in box.children:
+        if frame.children and frame.width > room and frame.row is not None:
+            inner = [
+                child.row for child in frame.children if child.children and child.row is not None
+            ]
+            rows += _too_wide(frame, room - FRAME_WIDTH) or inner or [frame.row]
+    return rows
 
 
 class _Drawing:
@@ -73,7 +76,7 @@ class _Drawing:
         self._texts = cache(self._styles_of)
 
     def fit(self) -> Box | None:
-        """The first placement that fits, or else the narrowest. None if it is hopeless."""
+        """Return the first placement that fits, or else the narrowest, or None if there is none."""
         width = self._page.width
         tried = []
         # Fewer boxes side by side come before tall, narrow boxes.
@@ -98,15 +101,16 @@ class _Drawing:
         return min(tried, key=lambda box: box.width, default=None)
 
     def _styles_of(self, row: int) -> list[list[str]]:
-        """The same words on one line, on two, and on as many as they need."""
+        """The lines of a box in its three styles: one line, two, and as many as the text needs."""
         words = diagram.BoxText(*map(self._page.text, self._words[row]))
         facts = [fact for fact in (words.shape, words.params) if fact]
-        tall = [line for part in words[:3] for line in _wrapped(part)]
-        return [
-            ["  ".join([words.heading, *facts])],
-            [words.heading, "  ".join(facts)][: 1 + bool(facts)],
-            tall + facts,
+        tall = [
+            line
+            for text in (words.label, words.type, words.remarks)
+            for line in wrap(text, _LONGEST_WORDS, _UNBROKEN, cut_words=False)
         ]
+        two_lines = [words.heading, "  ".join(facts)] if facts else [words.heading]
+        return [["  ".join(two_lines)], two_lines, tall + facts]
 
     def _sizes(self, row: int) -> list[tuple[int, int]]:
         return [(max(map(cell_width, lines)) + 4, len(lines) + 2) for lines in self._texts(row)]
@@ -115,7 +119,7 @@ class _Drawing:
         """A frame's name. If it is long, the type is left out."""
         words, item = self._words[row], self._view.rows[row].item
         if cell_width(words.heading) > self._page.width // 2:
-            words = words._replace(type=f"×{item.repeat}" * (item.repeat > 1))
+            words = words._replace(type=names.copies_text(item.repeat))
         return f" {self._page.text(words.heading)} "
 
     def paint(self, whole: Box) -> list[Line]:
@@ -139,9 +143,9 @@ class _Drawing:
         colour = COLOURS[family(self._view.rows[row].item)].terminal.replace("italic", "dim")
         canvas.outline(x, y, box.width, box.height, colour, frame=False)
         lines = self._texts(row)[box.style]
-        if len(lines) == 1 and box.style == 0:  # the name to the left, and the figures to the right
-            facts = self._texts(row)[1][1:]
-            canvas.write(x + 2, y + 1, self._texts(row)[1][0], "")
+        if box.style == 0:  # one line, with the name to the left and the figures to the right
+            heading, *facts = self._texts(row)[1]
+            canvas.write(x + 2, y + 1, heading, "")
             for words in facts:
                 canvas.write(x + box.width - 2 - cell_width(words), y + 1, words, "dim")
         else:
@@ -153,13 +157,6 @@ class _Drawing:
             canvas.draw(x + port, y, "▼", "cyan")
         for port in box.ports_out.values():
             canvas.draw(x + port, y + box.height - 1, "┬", colour)
-
-
-def _wrapped(words: str) -> list[str]:
-    """Short lines. A glyph stays with its name, and a bracket stays whole."""
-    glued = _GLUED.sub(lambda found: found[0].replace(" ", "\0"), words)
-    lines = textwrap.wrap(glued, _LONGEST_WORDS, break_long_words=False, break_on_hyphens=False)
-    return [line.replace("\0", " ") for line in lines]
 
 
 def _positions(box: Box, x: int, y: int) -> Iterator[tuple[Box, int, int]]:

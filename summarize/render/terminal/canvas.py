@@ -1,4 +1,4 @@
-"""Glyphs for placed boxes, frames and wires."""
+"""A grid of styled characters, on which boxes, frames and wires are drawn."""
 
 from __future__ import annotations
 
@@ -39,19 +39,19 @@ class Canvas:
             self.draw(x + width - 1, at, side, style)
 
     def wires(self, wires: Iterable[Wire]) -> None:
-        """Where two nets cross, the vertical one is drawn unbroken."""
-        cells: dict[tuple[int, int], dict[int, int]] = {}
+        """Draw the wires. Where two from different sources cross, the vertical one is unbroken."""
+        cells: dict[tuple[int, int], dict[int, int]] = {}  # each source's directions in each cell
         for source, x, y, length, vertical in wires:
+            if not length:
+                continue
             back, ahead = (_UP, _DOWN) if vertical else (_LEFT, _RIGHT)
-            for at in range(length + 1) if length else ():
-                sources = cells.setdefault((x, y + at) if vertical else (x + at, y), {})
-                sources[source] = (
-                    sources.get(source, 0) | (back if at else 0) | (ahead if at < length else 0)
-                )
-        for (x, y), sources in cells.items():
-            self.draw(
-                x, y, _WIRES[next(iter(sources.values()))] if len(sources) == 1 else "│", "cyan"
-            )
+            for at in range(length + 1):
+                cell = cells.setdefault((x, y + at) if vertical else (x + at, y), {})
+                directions = (back if at else 0) | (ahead if at < length else 0)
+                cell[source] = cell.get(source, 0) | directions
+        for (x, y), cell in cells.items():
+            directions, *others = cell.values()
+            self.draw(x, y, "│" if others else _WIRES[directions], "cyan")
 
     def lines(self) -> list[Line]:
         lines: list[Line] = []

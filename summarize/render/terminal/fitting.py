@@ -1,7 +1,7 @@
-"""Which columns the table has at a width, and what gives way to make room for them.
+"""Chooses the table's columns for a page's width, and what is shortened to make room for them.
 
-In order: spacing and the width of lanes, exact digits, and the prefix of types. Then, row by row,
-`Margin.lines` leaves out a type or takes a second line.
+First the spacing and the lanes get tighter, then parameter counts are rounded, and then types lose
+their common prefix. Last, `Margin.lines` drops a row's type or gives the row a second line.
 """
 
 from __future__ import annotations
@@ -19,11 +19,13 @@ from summarize.view.layout.lanes import LaneRow
 GAP = 2
 PROSE = ("settings", "from")  # these may be cut short; names, numbers and shapes never are
 _LEAST_PROSE, _LEAST_NAMES, _LEAST_NAMES_BESIDE_INPUT = 20, 18, 30
-_ESSENTIAL_UP_TO = 96  # for a column that is due at this width, rows give way one by one
+# A column that is expected at this width or less is kept even if some rows then need two lines.
+_ESSENTIAL_UP_TO = 96
 _LEFT_TO_RIGHT = (
     "input output params macs share memory min max mean std zeros histogram grad settings".split()
 )
-# The columns by need, each with the width from which other things give way to it.
+# The columns, the most important first, without and with recorded values. Each has the page width
+# from which it is expected, so that other things are shortened to make room for it.
 _FIGURES = {
     "output": 0,
     "params": 0,
@@ -38,18 +40,23 @@ _VALUES |= dict.fromkeys("params zeros max min macs".split(), 100)
 
 
 class Compaction(NamedTuple):
-    """What has given way."""
+    """What is shortened: spacing if `tight`, counts if `rounded`, and types if `short`."""
 
     tight: bool = False
     rounded: bool = False
     short: bool = False
 
 
-_COMPACTIONS = [Compaction(*[True] * count) for count in range(4)]
+_COMPACTIONS = [
+    Compaction(),
+    Compaction(tight=True),
+    Compaction(tight=True, rounded=True),
+    Compaction(tight=True, rounded=True, short=True),
+]
 
 
 class Column(NamedTuple):
-    """A column's title and cells."""
+    """A column of the table. Its first cell is its title."""
 
     name: str
     cells: list[str]
@@ -57,7 +64,7 @@ class Column(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """A table's plan. `dropped` are the columns that were asked for and have no room."""
+    """A table's layout. `dropped` are the columns that were asked for and have no room."""
 
     margin: Margin
     name_width: int
@@ -77,20 +84,20 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
         return Column(name, texts, max(map(cell_width, set(texts))))
 
     asked = view.options.columns
-    needs = (
-        dict.fromkeys(sorted(asked, key=PROSE.__contains__), 0)
-        if asked is not None
-        else _needs(view, page)
-    )
-    wanted = [name for name in needs if asked is not None or any(column(name, False).cells[1:])]
-    for names, compaction, is_last in _plans(wanted, needs, page.width):
+    if asked is None:
+        expected = _default_columns(view, page)
+        wanted = [name for name in expected if any(column(name, False).cells[1:])]
+    else:
+        wanted = sorted(asked, key=lambda name: name in PROSE)
+        expected = dict.fromkeys(wanted, 0)
+    for names, compaction, may_wrap in _plans(wanted, expected, page.width):
         left = margin(compaction.tight, compaction.short)
         columns = {name: column(name, compaction.rounded and name == "params") for name in names}
         least = {
             n: min(c.width, _LEAST_PROSE) if n in PROSE else c.width for n, c in columns.items()
         }
         room = page.width - left.gutter_width - sum(least.values()) - GAP * len(names)
-        if room >= (min(left.needed, _least_names(names)) if is_last else left.needed):
+        if room >= (min(left.needed, _least_names(names)) if may_wrap else left.needed):
             break
     name_width = max(min(left.needed, room), 1)
     spare = room - name_width
@@ -98,9 +105,8 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
         if name in columns:
             full = column(name, False, True)
             width = min(full.width, least[name] + spare) if name in PROSE else full.width
-            if width - least[name] <= spare - _LEAST_PROSE * (
-                name not in PROSE and "settings" in names
-            ):
+            kept_for_settings = _LEAST_PROSE if name not in PROSE and "settings" in names else 0
+            if width - least[name] <= spare - kept_for_settings:
                 columns[name], spare = full._replace(width=width), spare - width + least[name]
         if name == "output":
             more = min(left.useful - name_width, spare)
@@ -110,24 +116,30 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
     return Fit(left, name_width, [columns[name] for name in order if name in columns], dropped)
 
 
-def _needs(view: View, page: Page) -> dict[str, int]:
-    if cells.has_values(view):
+def _default_columns(view: View, page: Page) -> dict[str, int]:
+    if view.dataflow.has_values:
         return _VALUES
     # Shares are only for wide pages, even where a small model would leave room for them.
     return {n: width for n, width in _FIGURES.items() if n != "share" or page.width >= width}
 
 
 def _least_names(names: Sequence[str]) -> int:
-    return _LEAST_NAMES_BESIDE_INPUT if "input" in names[1:] else _LEAST_NAMES if names[1:] else 5
+    """The least width to leave for the rows' names beside these columns."""
+    if len(names) <= 1:
+        return 5
+    return _LEAST_NAMES_BESIDE_INPUT if "input" in names[1:] else _LEAST_NAMES
 
 
 def _plans(
-    wanted: list[str], needs: dict[str, int], width: int
+    wanted: list[str], expected: dict[str, int], width: int
 ) -> Iterator[tuple[list[str], Compaction, bool]]:
-    """Columns and squeezes, best first, and whether rows may give way one by one for them."""
+    """Yield what to try, best first: columns, a compaction, and whether rows may wrap for them."""
     for count in range(len(wanted), -1, -1):
         names = wanted[:count]
-        is_due = not names or width >= needs[names[-1]]
-        for compaction in _COMPACTIONS if is_due else _COMPACTIONS[:1]:
-            is_essential = not names or needs[names[-1]] <= _ESSENTIAL_UP_TO
-            yield names, compaction, is_due and is_essential and compaction is _COMPACTIONS[-1]
+        expected_from = expected[names[-1]] if names else 0
+        if width < expected_from:
+            yield names, _COMPACTIONS[0], False
+            continue
+        for compaction in _COMPACTIONS:
+            is_last = compaction is _COMPACTIONS[-1]
+            yield names, compaction, is_last and expected_from <= _ESSENTIAL_UP_TO

@@ -15,7 +15,7 @@ from summarize.view.tags import NEVER_RAN
 
 
 class Name(NamedTuple):
-    """A row's words, in their order on the line."""
+    """The styled pieces of a row's name, in their order on the line."""
 
     guide: Span
     label: Span
@@ -33,7 +33,10 @@ def width_of(spans: Iterable[Span]) -> int:
 
 
 class Margin:
-    """The margin of each row. If `tight` it has less spacing, and if `short` shorter words."""
+    """Draws each row's margin: with less spacing if `tight`, and shorter types if `short`.
+
+    `needed` is the width at which all names fit, and `useful` that at which nothing is left out.
+    """
 
     def __init__(
         self, view: View, page: Page, lanes: list[LaneRow], *, tight: bool, short: bool
@@ -41,7 +44,7 @@ class Margin:
         self._view, self._page, self._lanes, self._tight = view, page, lanes, tight
         self._short = names.Shortener(view) if short else None
         self._reads = names.named_reads(view) if lanes else {}
-        self._ways_back = self._draw_ways_back() if lanes else {}
+        self._loop_lines = self._draw_loop_lines() if lanes else {}
         self._gutter = [self._draw(lane, self._dot(at)) for at, lane in enumerate(lanes)]
         self.gutter_width = max(map(len, self._gutter), default=0)
         self.header = " Layer" if lanes else "Layer"
@@ -55,7 +58,10 @@ class Margin:
         self.useful = max([self.needed, *map(width_of, self._names)])
 
     def lines(self, at: int, room: int) -> tuple[list[Line], int]:
-        """The row's lines, and which of them leaves room for the figures. No word is cut."""
+        """Return the row's lines, and the index of the one that leaves room for the figures.
+
+        If the name is wider than `room`, its type is dropped or it takes more lines.
+        """
         name, item = self._names[at], self._view.rows[at].item
         while item.kind == "ops" and width_of(name) > room and "," in name.type[0]:
             name = name._replace(type=(name.type[0].rpartition(",")[0], name.type[1]))
@@ -81,15 +87,12 @@ class Margin:
         item, colour = row.item, COLOURS[family(row.item)].terminal
         inactive = item.kind in ("rest", "more") or NEVER_RAN in item.tags
         is_op = item.kind in ("op", "ops")
-        style = (
-            "dim"
-            if inactive
-            else colour
-            if is_op or not item.type
-            else "bold"
-            if row.is_open
-            else ""
-        )
+        if inactive:
+            style = "dim"
+        elif is_op or not item.type:
+            style = colour
+        else:
+            style = "bold" if row.is_open else ""
         label, kind = item.label, item.type
         if self._short:
             label, kind = self._short.label(item), self._short.type(item)
@@ -109,30 +112,32 @@ class Margin:
             return names.guide(row, gap)
         # Beside lanes, a second set of branching lines would be mistaken for them.
         spaces = " " + (" " + gap) * (row.depth - 1)
-        if at in self._ways_back:
-            column, glyph = self._ways_back[at]
-            return f"{spaces[:column]}{glyph}{spaces[column:]}" + " " * self._tight
+        if at in self._loop_lines:
+            column, glyph = self._loop_lines[at]
+            return f"{spaces[:column]}{glyph}{spaces[column:]}" + (" " if self._tight else "")
         return spaces
 
-    def _draw_ways_back(self) -> dict[int, tuple[int, str]]:
-        """Each loop row's part of the line from the last source up to the first reader."""
-        rows, ways = self._view.rows, {}
+    def _draw_loop_lines(self) -> dict[int, tuple[int, str]]:
+        """Draw the line from each loop's end back to its start: a column and a glyph per row."""
+        rows, glyphs = self._view.rows, {}
         for at, row in enumerate(rows):
             if row.item.kind != "loop" or row.in_loop:
                 continue
             stop = next((i for i in range(at + 1, len(rows)) if not rows[i].in_loop), len(rows))
             upwards = [edge for edge in self._view.back_edges if at < edge[1] < edge[0] < stop]
-            ends = [end for edge in upwards for end in edge]
-            top, bottom = min(ends, default=0), max(ends, default=0)
-            column = 1 + (2 - self._tight) * (row.depth - 1) + (not self._tight)
-            for inner in range(at + 1, stop) if top < bottom else ():
-                glyph = "╭" if inner == top else "╰" if inner == bottom else "│"
-                ways[inner] = column, glyph if top <= inner <= bottom else " "
-        return ways
+            if not upwards:
+                continue
+            top, bottom = min(target for _, target in upwards), max(source for source, _ in upwards)
+            column = row.depth if self._tight else 2 * row.depth
+            for inner in range(at + 1, stop):
+                glyphs[inner] = column, "│" if top < inner < bottom else " "
+            glyphs[top], glyphs[bottom] = (column, "╭"), (column, "╰")
+        return glyphs
 
     def _dot(self, at: int) -> str:
-        is_boundary = self._view.rows[at].item.is_boundary
-        return "◇" if at in self._view.named else "○" if is_boundary else "●"
+        if at in self._view.named:
+            return "◇"
+        return "○" if self._view.rows[at].item.is_boundary else "●"
 
     def _draw(self, lane: LaneRow, dot: str) -> str:
         return draw_lanes(lane, dot, tight=self._tight, ascii=self._page.ascii)
@@ -149,7 +154,7 @@ class Margin:
         return [self._line(at, line, below=True) for line in wrapped]
 
     def _wrapped(self, guide: Span, spans: Line) -> list[Line]:
-        """The spans on as many lines as the page's width asks for."""
+        """Wrap the spans to the page's width, and indent further lines past the guide."""
         free = self._page.width - self.gutter_width
         guide = guide[0][: free // 2], guide[1]
         lines: list[Line] = [[guide]]
@@ -160,5 +165,6 @@ class Margin:
                     lines[-1].append((part, style))
                     text = text[len(part) :]
                 lines.append([(" " * len(guide[0]), "")])
-            lines[-1] += [(text, style)] * bool(text)
-        return [line for line in lines if line[1:]]
+            if text:
+                lines[-1].append((text, style))
+        return [line for line in lines if len(line) > 1]

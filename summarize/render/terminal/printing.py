@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from summarize.render.page import Drawing, Line, Page
 
 if TYPE_CHECKING:
+    from rich.console import ConsoleOptions
     from rich.segment import Segment
 
 
@@ -29,7 +30,7 @@ def show(drawing: Callable[[Page], Drawing], width: int | None = None, ascii: bo
 
 
 def segments(lines: list[Line], *, styled: bool = True) -> Iterator[Segment]:
-    """The lines for rich. Its Table would be slow, and its markup would eat `[i]` in a name."""
+    """Convert lines for rich. Its Table would be slow, and its markup would eat `[i]` in a name."""
     from rich.segment import Segment
     from rich.style import Style
 
@@ -43,8 +44,8 @@ def segments(lines: list[Line], *, styled: bool = True) -> Iterator[Segment]:
         yield Segment.line()
 
 
-def for_rich(drawing: Callable[[Page], Drawing], options: Any) -> Iterator[Segment]:
-    """The body of a `__rich_console__`."""
+def for_rich(drawing: Callable[[Page], Drawing], options: ConsoleOptions) -> Iterator[Segment]:
+    """Draw for rich's console `options`. This is what a `__rich_console__` method returns."""
     lines = drawing(Page(options.max_width, not _can_encode(options.encoding)))
     assert not isinstance(lines, str)
     return segments(lines)

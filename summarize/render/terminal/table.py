@@ -15,7 +15,7 @@ _FAINT_COLUMNS = ("input", "share", *PROSE)
 
 
 def render(view: View, page: Page, *, lanes: bool | None = None) -> list[Line]:
-    """The table. If second lines make a default view overrun the screen, it opens less."""
+    """Draw the table. If wrapped rows make a default view overrun the screen, open fewer."""
     lines, rows = _table(view, page, lanes), len(view.rows)
     while view.options.depth is None and view.options.fold and len(lines) > SCREEN_LINES:
         rows = min(rows, len(view.rows)) - (len(lines) - SCREEN_LINES + 1) // 2
@@ -36,8 +36,11 @@ def _table(view: View, page: Page, lanes: bool | None) -> list[Line]:
     def with_figures(left: Line, at: int) -> Line:
         spans = [*left, (" " * (margin.gutter_width + name_width - width_of(left)), "")]
         for column, texts in zip(columns, padded):
-            faint = column.name in _FAINT_COLUMNS or view.rows[at - 1].is_open
-            spans.append((texts[column.cells[at]], "bold" if not at else "dim" if faint else ""))
+            if at == 0:  # the header
+                style = "bold"
+            else:
+                style = "dim" if column.name in _FAINT_COLUMNS or view.rows[at - 1].is_open else ""
+            spans.append((texts[column.cells[at]], style))
         return spans
 
     header = [(" " * margin.gutter_width, ""), (margin.header, "bold")]
@@ -49,7 +52,7 @@ def _table(view: View, page: Page, lanes: bool | None) -> list[Line]:
             body += lines
     notes = []
     if any(lane.has_undrawn_sources for lane in laid):
-        listed = " The `from` column names all." * ("from" in shown)
+        listed = " The `from` column names all." if "from" in shown else ""
         notes.append(f"◆ marks a step with more sources than there are lanes for.{listed}")
     if dropped:
         notes.append(f"There is no room for the column {', '.join(dropped)}.")
@@ -58,7 +61,7 @@ def _table(view: View, page: Page, lanes: bool | None) -> list[Line]:
 
 
 def _padded(column: Column, page: Page) -> dict[str, str]:
-    """Each distinct cell at the column's width."""
+    """Map each distinct cell of a column to its text at the column's width."""
     is_prose, is_number = column.name in PROSE, cells.COLUMNS[column.name].is_number
     return {
         text: " " * GAP

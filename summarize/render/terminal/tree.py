@@ -10,8 +10,8 @@ from asciitree.traversal import Traversal
 
 from summarize.records.units import shapes_text
 from summarize.render import captions
-from summarize.render.names import tags_text
-from summarize.render.page import Line, Page, cell_width
+from summarize.render.names import copies_text, tags_text
+from summarize.render.page import Line, Page, cell_width, joined
 from summarize.view import View
 from summarize.view.rows import Row
 
@@ -37,21 +37,13 @@ def render(view: View, page: Page) -> list[Line]:
 
 def _label(row: Row, page: Page) -> str:
     item = row.item
-    head = page.text(
-        f"{item.label}: {item.type}" if item.type and item.kind != "op" else item.label
-    )
-    shapes = shapes_text(item.outputs, 3)
-    parts = [
-        f" ×{item.repeat}" * (item.repeat > 1),
-        f" → {shapes}" * bool(shapes),
-        f" {tags_text(row)}",
-    ]
-    tail = page.text("".join(parts).rstrip())
+    head = f"{item.label}: {item.type}" if item.type and item.kind != "op" else item.label
+    shapes = f"→ {shapes_text(item.outputs, 3)}" if item.outputs else ""
+    after = joined(" ", copies_text(item.repeat), shapes, tags_text(row))
+    tail = page.text(f" {after}") if after else ""
     room = page.width - 3 * row.depth - cell_width(tail)
-    head = page.shorten(head, max(room, 12))
+    head = page.shorten(page.text(head), max(room, 12))
     room -= cell_width(head) + 2
-    return (
-        f"{head}({page.shorten(page.text(item.settings), room)}){tail}"
-        if item.settings and room > 3 and not item.is_merged
-        else head + tail
-    )
+    if item.settings and room > 3 and not item.is_merged:
+        head += f"({page.shorten(page.text(item.settings), room)})"
+    return head + tail
