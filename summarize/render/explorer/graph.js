@@ -42,9 +42,9 @@ export class Graph {
     return level;
   }
 
-  lane(frame, net) {
+  lane(frame, source) {
     const lane = element("div", { class: "lane" });
-    const key = `${frame}:${net}`;
+    const key = `${frame}:${source}`;
     if (!this.lanes.has(key)) this.lanes.set(key, []);
     this.lanes.get(key).push(lane);
     return lane;
@@ -95,7 +95,7 @@ export class Graph {
     return box;
   }
 
-  /** That which gives the colour, or else the parameters. */
+  /** The figure to show in a box: the measure that it is coloured by, or else its parameters. */
   figure(row, isFrame) {
     const { measure, measures } = this.model;
     const [text, { unit }] = [row.cells[measure ?? 0], measures[measure ?? 0]];
@@ -129,7 +129,8 @@ export class Graph {
         return { x: this.rectangle(port).x, bottom: box(from).bottom };
       },
       rank: (id) => this.rectangle(this.rankOf.get(id)),
-      lanes: (frame, net) => (this.lanes.get(`${frame}:${net}`) ?? []).map((lane) => this.rectangle(lane)),
+      lanes: (frame, source) =>
+        (this.lanes.get(`${frame}:${source}`) ?? []).map((lane) => this.rectangle(lane)),
     });
     this.svg.replaceChildren();
     for (const wire of this.wires) this.svg.append(wire.node);

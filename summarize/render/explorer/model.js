@@ -103,7 +103,7 @@ export class Model {
     return to ? "feeds" : "fed";
   }
 
-  /** The row's part of the measure's scale, with all the copies that it stands for. */
+  /** The row's share of the colour scale, counting all the copies that it stands for. */
   share(id) {
     const { amounts, times = 1 } = this.rows[id];
     return Math.min(1, (amounts[this.measure] * times) / this.measures[this.measure].most);

@@ -59,11 +59,8 @@ export class Tree {
 
   cell(tag, at, text) {
     const { columns, measure } = this.model;
-    return element(
-      tag,
-      { class: at === measure ? "number measure" : columns[at].isNumber ? "number" : "" },
-      text,
-    );
+    if (at === measure) return element(tag, { class: "number measure" }, text);
+    return element(tag, { class: columns[at].isNumber ? "number" : "" }, text);
   }
 
   add(parent, depth) {
@@ -71,7 +68,8 @@ export class Tree {
     for (const id of model.children.get(parent)) {
       const row = model.rows[id];
       const isOpen = model.children.get(id).length ? model.opened.has(id) : undefined;
-      const arrow = isOpen === undefined ? "" : isOpen ? "▾" : "▸";
+      let arrow = "";
+      if (isOpen !== undefined) arrow = isOpen ? "▾" : "▸";
       const marks = row.marks && element("span", { class: "marks" }, row.marks);
       const line = element(
         "tr",

@@ -51,7 +51,7 @@ export class Viewport extends Camera {
     return x > 0 && x < this.width && y >= 0 && y < this.height - 40;
   }
 
-  /** What stays where it is: the module that opens or closes, the selection, or the first box. */
+  /** Redraw, and keep one box in place: the toggled module, the selection, or the first in sight. */
   rebuild({ toggled, many }) {
     const { model, scene } = this;
     const placeOf = (id) => this.at(this.topOf(id));

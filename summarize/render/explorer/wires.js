@@ -14,7 +14,7 @@ export function wiresInSight(model) {
   return [...wires.values()];
 }
 
-/** `placed` gives the rectangle of a row's box, of its rank, and of a net's lanes in a frame. */
+/** `placed` gives the rectangles of a row's box, of its rank, and of the lanes kept for its wire. */
 export function drawWires(model, wires, placed) {
   for (const wire of wires) wire.stops = stopsBetween(model, placed, wire.edge[0], wire.from, wire.to);
   const arrivals = Map.groupBy(wires, (wire) => wire.to);
@@ -39,13 +39,13 @@ export function drawWires(model, wires, placed) {
 }
 
 /** Stretches that the wire runs straight down. It bends only in the gaps between ranks. */
-function stopsBetween(model, placed, net, from, to) {
+function stopsBetween(model, placed, source, from, to) {
   const [up, down] = [model.lineage(from), model.lineage(to)];
   const leaving = up.filter((id) => !down.includes(id));
   const entering = down.filter((id) => !up.includes(id));
   const frames = new Set([...leaving, ...entering].map((id) => model.rows[id].parent ?? TOP));
   const [top, bottom] = [placed.box(from).bottom, placed.box(to).top];
-  const lanes = [...frames].flatMap((frame) => placed.lanes(frame, net));
+  const lanes = [...frames].flatMap((frame) => placed.lanes(frame, source));
   return [
     ...lanes
       .filter((lane) => lane.top >= top && lane.bottom <= bottom)
