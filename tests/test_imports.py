@@ -16,7 +16,7 @@ ORDER = """
     capture.recording capture.tracers capture axes memory scanning
     analysis view view.layout
     render render.terminal render.pictures render.documents render.reports render.explorer
-    loaders loaders.checkpoints loaders.hubs loaders.guessing loaders.targets api torchinfo cli __main__
+    loaders.models loaders.checkpoints loaders.inputs loaders api torchinfo cli __main__
 """.split()
 RUN_MODELS = ("engine", "capture", "axes", "memory", "scanning")
 MAY_USE_TORCH = (*RUN_MODELS, "loaders", "api", "torchinfo", "cli")

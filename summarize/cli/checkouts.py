@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 
 from summarize.cli.advice import message_for
-from summarize.cli.rows import Row
-from summarize.loaders import Target
+from summarize.cli.summaries import Row
+from summarize.loaders.target import Target
 
 Work = Callable[[Target], list[Row]]
 # The other process finds summarize where we did, and is then given its search path.

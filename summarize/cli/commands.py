@@ -18,8 +18,8 @@ from summarize.cli.checkouts import apart, at_revision
 from summarize.cli.inputs import call_for
 from summarize.cli.opening import opened
 from summarize.cli.output import deliver, say
-from summarize.cli.rows import Row, rows_of
-from summarize.loaders import Target
+from summarize.cli.summaries import Row, rows_of
+from summarize.loaders.target import Target
 from summarize.records.cards import parse_card
 from summarize.records.messages import Message
 from summarize.records.units import parse_bytes

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from summarize.api.errors import ForwardError
 from summarize.cli.arguments import Size
-from summarize.loaders.built import Built
+from summarize.loaders.models.loaded import Built
 from summarize.records.messages import error_with_terms, message_of
 
 
@@ -45,9 +45,9 @@ def call_for(target: Built, sizes: list[Size], *, is_resized: bool = False) -> C
 
 
 def _guessed_call(target: Built, sizes: list[Size], *, is_resized: bool) -> Call:
-    from summarize.loaders.guessing import guess_inputs
-    from summarize.loaders.guessing.declared import Declared
-    from summarize.loaders.guessing.forms import shapes_for
+    from summarize.loaders.inputs.guess import guess_inputs
+    from summarize.loaders.inputs.interface import Declared
+    from summarize.loaders.inputs.shapes import shapes_for
 
     declared = Declared(target.declaring)
     if not (declared.arguments or sizes):

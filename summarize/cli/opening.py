@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from summarize.api.result import Summary
 from summarize.cli.arguments import given
-from summarize.loaders import Target
-from summarize.loaders.built import Built
-from summarize.loaders.targets import open_target
+from summarize.loaders.load import open_target
+from summarize.loaders.models.loaded import Built
+from summarize.loaders.target import Target
 
 
 def opened(arguments: Namespace, target: Target) -> Built | Summary:

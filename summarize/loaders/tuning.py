@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from summarize.loaders.linear_layers import is_transposed, linear_layers
+from summarize.loaders.models.linear_layers import is_transposed, linear_layers
 from summarize.process.libraries import library
 
 

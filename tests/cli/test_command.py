@@ -11,8 +11,8 @@ from torch import nn
 import summarize
 from examples.cnn import Net
 from summarize.cli.arguments import parse_size
-from summarize.loaders import Target
-from summarize.loaders.targets import open_target
+from summarize.loaders.load import open_target
+from summarize.loaders.target import Target
 from summarize.loaders.tuning import tuned
 from tests.conftest import ROOT
 from tests.models import torchscript

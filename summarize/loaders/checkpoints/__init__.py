@@ -10,11 +10,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from summarize.loaders.built import Built
 from summarize.loaders.checkpoints import safetensors
 from summarize.loaders.checkpoints.parts import Parts, divided
 from summarize.loaders.checkpoints.stored import Stored
 from summarize.loaders.checkpoints.tree import graph_of_tensors
+from summarize.loaders.models.loaded import Built
 from summarize.records.graph import Graph, is_within, join_path, lineage
 from summarize.records.messages import Message
 from summarize.records.units import listing

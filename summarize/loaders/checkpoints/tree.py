@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
-from summarize.loaders.checkpoints.packed import unpacked
+from summarize.loaders.checkpoints.quantized import unpacked
 from summarize.loaders.checkpoints.stored import Stored
 from summarize.records.graph import Graph, Module, Weight, lineage
 from summarize.records.messages import Message

@@ -12,8 +12,8 @@ from summarize.api.result import Summary, graph_of, with_notes
 from summarize.cli.arguments import Size
 from summarize.cli.inputs import alternatives, call_for
 from summarize.cli.opening import opened
-from summarize.loaders import Target
-from summarize.loaders.built import Built
+from summarize.loaders.models.loaded import Built
+from summarize.loaders.target import Target
 from summarize.records.messages import Message
 
 

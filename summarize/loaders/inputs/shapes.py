@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from summarize.engine.tensors.meta import Shape
-from summarize.loaders.guessing.declared import Declared, Medium, medium_of
+from summarize.loaders.inputs.interface import Declared, Medium, medium_of
 
 TOKENS = 128
 _PROMPT_TOKENS = 77  # as CLIP gives to a diffusion model

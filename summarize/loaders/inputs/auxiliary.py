@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from summarize.engine.tensors.meta import Shape
-from summarize.loaders.guessing.declared import Declared, Medium, medium_of
-from summarize.loaders.guessing.forms import FEWEST_PATCHES, GRIDS, patch_size
+from summarize.loaders.inputs.interface import Declared, Medium, medium_of
+from summarize.loaders.inputs.shapes import FEWEST_PATCHES, GRIDS, patch_size
 
 Shapes = Mapping[str, Shape]
 Counts = Mapping[Medium, int]  # of the tokens that stand for each medium, in one example

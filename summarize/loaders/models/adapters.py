@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from summarize.loaders.built import Built
+from summarize.loaders.models.loaded import Built
 from summarize.process.libraries import library
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from summarize.loaders.built import Built
-from summarize.loaders.hubs.adapters import with_adapter
-from summarize.loaders.hubs.builders import from_diffusers, from_timm, from_transformers
-from summarize.loaders.repository import ADAPTER, CONFIGURATIONS, MODEL, PIPELINE, Repository
+from summarize.loaders.models.adapters import with_adapter
+from summarize.loaders.models.builders import from_diffusers, from_timm, from_transformers
+from summarize.loaders.models.loaded import Built
+from summarize.loaders.models.repository import ADAPTER, CONFIGURATIONS, MODEL, PIPELINE, Repository
 
 _DENOISERS = ("unet", "transformer", "prior", "decoder")
 

@@ -14,8 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from summarize.capture.inputs import parameters_of, positional_names
-from summarize.loaders.built import Built
-from summarize.loaders.hubs.quantization import mark_quantized
+from summarize.loaders.models.loaded import Built
+from summarize.loaders.models.quantization import mark_quantized
 from summarize.process.libraries import library
 from summarize.records import symptoms
 

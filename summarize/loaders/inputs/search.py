@@ -14,10 +14,10 @@ from summarize.capture.forward import RunOptions, RunResult
 from summarize.capture.input_search import inputs_behind, run_mending_inputs
 from summarize.capture.inputs import prepare_inputs
 from summarize.engine.tensors.meta import Shape
-from summarize.loaders.guessing import companions
-from summarize.loaders.guessing.declared import Declared, Medium, medium_of
-from summarize.loaders.guessing.forms import shapes_for
-from summarize.loaders.guessing.mending import mended
+from summarize.loaders.inputs import auxiliary
+from summarize.loaders.inputs.corrections import mended
+from summarize.loaders.inputs.interface import Declared, Medium, medium_of
+from summarize.loaders.inputs.shapes import shapes_for
 from summarize.records import symptoms
 from summarize.records.graph import Graph, lineage
 
@@ -72,7 +72,7 @@ class Search:
 
     def run(self, names: list[str], *, with_all_towers: bool = True) -> Trial:
         """The first trial that goes through, or else the one that came furthest."""
-        names = names + list(filter(companions.is_essential, self._declared.arguments))
+        names = names + list(filter(auxiliary.is_essential, self._declared.arguments))
         first: Plan = {**{name: self._options(name, {})[0] for name in names}, **self._given}
         order = itertools.count()
         pending: list[tuple[tuple[int, ...], int, Plan]] = [((), next(order), first)]
@@ -100,15 +100,15 @@ class Search:
         plan = {name: form for name, form in plan.items() if name not in given}
         data = {}
         if counts:
-            data["input_ids"] = companions.text_with(sizes["input_ids"], counts, self._declared)
+            data["input_ids"] = auxiliary.text_with(sizes["input_ids"], counts, self._declared)
         for name, number in plan.items():
             if isinstance(number, int):
-                values = companions.values_for(name, sizes, counts, self._declared) or []
+                values = auxiliary.values_for(name, sizes, counts, self._declared) or []
                 data |= {name: values[number]} if number < len(values) else {}
         return Guess({name: shape for name, shape in sizes.items() if name not in data}, data)
 
     def _options(self, name: str, sizes: Mapping[str, Shape]) -> list[Shape | int]:
-        values = companions.values_for(name, sizes or {"": (1, 1)}, {}, self._declared)
+        values = auxiliary.values_for(name, sizes or {"": (1, 1)}, {}, self._declared)
         if values is None:
             return list(shapes_for(name, self._declared, self._batch))
         return list(range(len(values) + 1))  # the last leaves it out

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from summarize.engine.tensors.weight_formats import declare_stored
-from summarize.loaders.linear_layers import is_transposed, linear_layers
+from summarize.loaders.models.linear_layers import is_transposed, linear_layers
 
 _EXCEPTIONS = ("modules_to_not_convert", "llm_int8_skip_modules", "ignore", "ignored_layers")
 _BITS = ("bits", "w_bit", "nbits", "num_bits")

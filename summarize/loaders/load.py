@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from summarize.loaders import Target
-from summarize.loaders.built import Built
 from summarize.loaders.checkpoints import is_index, open_checkpoint
-from summarize.loaders.code import model_in
+from summarize.loaders.models.code import model_in
+from summarize.loaders.models.loaded import Built
+from summarize.loaders.target import Target
 from summarize.records import saved
 from summarize.records.graph import Graph
 from summarize.records.view_options import ViewOptions
@@ -20,8 +20,8 @@ def open_target(target: Target, settings: dict[str, Any], *, trust: bool) -> Bui
     if target.kind == "code":
         return Built(*model_in(target.place, target.name, settings))
     if target.kind != "file":
-        from summarize.loaders.hubs import from_hub
-        from summarize.loaders.hubs.builders import from_timm
+        from summarize.loaders.models.builders import from_timm
+        from summarize.loaders.models.hub import from_hub
 
         return (from_timm if target.kind == "timm" else from_hub)(target.place, settings)
     path = Path(target.place)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from math import isqrt, prod
 
 from summarize.engine.tensors.meta import Shape
-from summarize.loaders.guessing.declared import Declared, medium_of
-from summarize.loaders.guessing.forms import patch_size
+from summarize.loaders.inputs.interface import Declared, medium_of
+from summarize.loaders.inputs.shapes import patch_size
 from summarize.records.failure import Failure
 from summarize.records.symptoms import sizes_instead_of
 

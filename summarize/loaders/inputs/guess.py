@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from summarize.engine.tensors.meta import Shape
-from summarize.loaders.guessing.companions import room_for
-from summarize.loaders.guessing.declared import Declared, medium_of
-from summarize.loaders.guessing.forms import FEWEST_PATCHES, takes_patches
-from summarize.loaders.guessing.search import Guess, Search, Trial, idle_towers
+from summarize.loaders.inputs.auxiliary import room_for
+from summarize.loaders.inputs.interface import Declared, medium_of
+from summarize.loaders.inputs.search import Guess, Search, Trial, idle_towers
+from summarize.loaders.inputs.shapes import FEWEST_PATCHES, takes_patches
 
 
 def guess_inputs(

@@ -1,0 +1,1 @@
+"""Models that are made from code, or from the configuration of a model on a hub."""
