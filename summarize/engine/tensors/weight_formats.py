@@ -1,6 +1,6 @@
-"""Weights that are not stored as they are used: packed into fewer bits, or sharded.
+"""Recognize the weights of a live model that are quantized, or sharded across processes.
 
-Each way of storing is known by the attributes that it leaves, so no library is imported for it.
+Each library is known by the attributes that it leaves on a module or a tensor, so none is imported.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -20,49 +19,51 @@ from torch import Tensor, nn
 
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import Shape, dtype_name, is_parameter
+from summarize.records import quantization
 
-# Their wrappers and hooks only fetch weights and move tensors, which a shape-only pass can skip.
+# The wrappers and hooks of these packages only fetch weights and move tensors, so a pass on
+# shape-only tensors can skip them.
 SHARDING_AND_OFFLOADING = (
     *(f"torch.distributed.{part}" for part in ("fsdp", "tensor", "_tensor", "device_mesh")),
     *(f"torch.distributed._composable.{part}" for part in ("fsdp", "replicate")),
     "deepspeed",
     "accelerate.hooks",
 )
-_PLAIN = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
-_PLAIN |= {torch.complex64, torch.complex128}
-_CODES = ("qweight", "weight_packed", "weight")
-_COMPANIONS = re.compile(r"scale|zero|g_idx|^weight_|^wf|workspace")
-_UNDER_FSDP, _FLAT = "_is_fsdp_managed_module", "_flat_param"
-_MXFP4 = "gate_up_proj_precision_config"
-_DECLARED = "_summarize_stored_as"
+_ORDINARY_DTYPES = frozenset(
+    {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128}
+)
+_FLAT_PARAM = "_flat_param"  # of FSDP 1
+_STORED_AS = "_summarize_stored_as"
 
 
 @dataclass(frozen=True, eq=False)
 class StoredWeight:
-    """A weight's logical shape, and what is really stored of it in this process."""
+    """A quantized or sharded weight: its full shape, and what this process really stores of it."""
 
     shape: Shape
     like: Tensor  # has the dtype, device and `requires_grad` that the model sees
-    stored_as: str
+    stored_as: str  # a dtype, or a format such as "nf4"
     nbytes: int
     sharded: bool = False
-    coded: bool = False  # only the layer's own kernel can use it
+    needs_kernel: bool = False  # its values are packed, and only its layer's kernel can use them
 
 
 class WeightFormat(NamedTuple):
-    """A module's packed weights, and the names of all its attributes that go into them."""
+    """How one module stores its weights."""
 
-    weights: Mapping[str, StoredWeight]
-    holders: frozenset[str] = frozenset()
-    stands_for: Literal["layer", "experts", None] = None  # if it is only a kernel for its codes
-    is_unknown: bool = False  # it seems to be packed, in a way that we cannot read
+    weights: Mapping[str, StoredWeight]  # those that are quantized or sharded, by name
+    holders: frozenset[str] = frozenset()  # the names of all the attributes that make them up
+    # What the module computes, if it is only a quantized form of a linear or embedding layer, or
+    # of a mixture's experts.
+    stands_for: Literal["layer", "experts", None] = None
+    is_unknown: bool = False  # it seems to be quantized, in a format that we cannot read
 
 
 PLAIN_FORMAT = WeightFormat(MappingProxyType({}))
 
 
 class WeightFormats:
-    """Reads the packing of each module and tensor once."""
+    """Finds how a module or a tensor stores its weights, and remembers the answer."""
 
     def __init__(self) -> None:
         self._modules: dict[int, WeightFormat] = {}
@@ -75,94 +76,118 @@ class WeightFormats:
         return known
 
     def of_tensor(self, tensor: Tensor) -> StoredWeight | None:
+        """How a quantized or sharded parameter is stored. None for any other tensor."""
         if id(tensor) not in self._tensors:
-            rows = (row(tensor) for row in _TENSOR_ROWS if is_parameter(tensor))
-            self._tensors[id(tensor)] = next(filter(None, rows), None)
+            self._tensors[id(tensor)] = _read_parameter(tensor) if is_parameter(tensor) else None
         return self._tensors[id(tensor)]
 
     def _read(self, module: nn.Module) -> WeightFormat:
-        if _MXFP4 in vars(module):
+        if "gate_up_proj_precision_config" in vars(module):
             return _mxfp4_experts(module)
-        if _UNDER_FSDP in vars(module) and (flat := self._flattened.get(module)) is not None:
-            return WeightFormat(flat, frozenset({*flat, _FLAT}))
-        odd = {
-            name: tensor
-            for name, tensor in torch_private.own_parameters(module)
-            if tensor is not None
-            and (type(tensor) is not nn.Parameter or tensor.dtype not in _PLAIN or vars(tensor))
-        }
-        for name, tensor in torch_private.own_buffers(module):
-            if "weight" in name and tensor is not None and tensor.dtype not in _PLAIN:
-                odd[name] = tensor
-        if not odd:
+        if "_is_fsdp_managed_module" in vars(module) and module in self._fsdp1_weights:
+            shards = self._fsdp1_weights[module]
+            return WeightFormat(shards, frozenset({*shards, _FLAT_PARAM}))
+        unusual = _unusual_tensors(module)
+        if not unusual:
             return PLAIN_FORMAT
-        if _FLAT in odd:
-            return WeightFormat({}, frozenset({_FLAT}))
-        weights = {name: p for name, tensor in odd.items() if (p := self.of_tensor(tensor))}
-        if not weights and (layer := _layer_of_codes(module)):
-            return layer
-        codes = [t for name, t in odd.items() if name not in weights and t.dtype not in _PLAIN]
-        is_unknown = any(t.dtype is not torch.bool and t.dim() > 1 for t in codes)
-        coded = [name for name, weight in weights.items() if weight.coded]
-        is_layer = coded == ["weight"] and _is_from_one_library(type(module).forward, odd["weight"])
+        if _FLAT_PARAM in unusual:
+            return WeightFormat({}, frozenset({_FLAT_PARAM}))
+        weights = {name: w for name, tensor in unusual.items() if (w := self.of_tensor(tensor))}
+        if not weights and (linear := _quantized_linear(module)):
+            return linear
+        is_unknown = any(
+            tensor.dtype not in _ORDINARY_DTYPES and tensor.dtype is not torch.bool
+            for name, tensor in unusual.items()
+            if name not in weights and tensor.dim() > 1
+        )
+        # A layer such as bitsandbytes' Linear4bit: its library wrote both the weight and `forward`.
+        packed = [name for name, weight in weights.items() if weight.needs_kernel]
+        is_layer = packed == ["weight"] and (
+            _package_of(type(module).forward) == _package_of(type(unusual["weight"]))
+        )
         return WeightFormat(weights, frozenset(weights), "layer" if is_layer else None, is_unknown)
 
     @cached_property
-    def _flattened(self) -> dict[nn.Module, dict[str, StoredWeight]]:
-        """FSDP 1 keeps a slice of one flat tensor for the parameters of many modules.
+    def _fsdp1_weights(self) -> dict[nn.Module, dict[str, StoredWeight]]:
+        """The weights of every module under FSDP 1, which keeps many in a shard of one flat tensor.
 
-        Those have no road to it, and need not have come with their wrapper, so we search the heap.
+        A module has no reference to that tensor, and may have been passed to us without its
+        wrapper, so we search the heap.
         """
         found: dict[nn.Module, dict[str, StoredWeight]] = defaultdict(dict)
-        for flat in [
-            x.flat_param for x in gc.get_objects() if type(x).__name__ == "FlatParamHandle"
-        ]:
+        handles = [x for x in gc.get_objects() if type(x).__name__ == "FlatParamHandle"]
+        for handle in handles:
+            flat = handle.flat_param
             originals = flat._params or [flat] * len(flat._shapes)
             for (name, module, _), shape, shard, like in zip(
                 flat._param_infos, flat._shapes, flat._shard_param_infos, originals
             ):
                 nbytes = (shard.numel_in_shard or 0) * flat.itemsize
                 found[module][name] = StoredWeight(
-                    tuple(shape), like, dtype_name(flat.dtype), nbytes, True
+                    tuple(shape), like, dtype_name(flat.dtype), nbytes, sharded=True
                 )
             for name, module, _, first_name, first, _ in flat._shared_param_infos:
                 found[module][name] = found[first][first_name]
         return dict(found)
 
 
-def _is_from_one_library(forward: object, weight: Tensor) -> bool:
-    return len({str(x.__module__).partition(".")[0] for x in (forward, type(weight))}) == 1
+def _unusual_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """The parameters with an unusual class, dtype or attributes, and buffers of packed weights."""
+    unusual = {
+        name: tensor
+        for name, tensor in torch_private.own_parameters(module)
+        if tensor is not None
+        and (
+            type(tensor) is not nn.Parameter or tensor.dtype not in _ORDINARY_DTYPES or vars(tensor)
+        )
+    }
+    for name, tensor in torch_private.own_buffers(module):
+        if "weight" in name and tensor is not None and tensor.dtype not in _ORDINARY_DTYPES:
+            unusual[name] = tensor
+    return unusual
 
 
-def _bitsandbytes_4bit(tensor: Any) -> StoredWeight | None:
-    if "quant_type" not in vars(tensor) or "quant_state" not in vars(tensor):
-        return None
-    state, shape, nbytes = tensor.quant_state, tensor.shape, tensor.nbytes
+def _package_of(function_or_class: object) -> str:
+    return str(function_or_class.__module__).partition(".")[0]
+
+
+def _read_parameter(tensor: Tensor) -> StoredWeight | None:
+    attributes = vars(tensor)
+    if _STORED_AS in attributes:
+        return StoredWeight(tuple(tensor.shape), tensor, *attributes[_STORED_AS])
+    if "quant_type" in attributes and "quant_state" in attributes:
+        return _bitsandbytes_4bit(tensor)
+    if "SCB" in attributes:
+        return _bitsandbytes_8bit(tensor)
+    if "ds_shape" in attributes:
+        return _deepspeed_shard(tensor)
+    return wrapper_of_tensors(tensor)
+
+
+def _bitsandbytes_4bit(tensor: Any) -> StoredWeight:
+    state, shape, stored_as = tensor.quant_state, tensor.shape, tensor.quant_type
     if state is not None:
-        scales = [state.absmax, *([state.state2.absmax] if state.nested else ())]
-        shape, nbytes = state.shape, _bytes([tensor, *scales])
-    elif tensor.is_meta:  # as it will be stored once it is loaded
-        blocks = -(-tensor.numel() // tensor.blocksize)
-        scale_bytes = blocks + 4 * -(-blocks // 256) if tensor.compress_statistics else 4 * blocks
-        nbytes = -(-tensor.numel() // 2) + scale_bytes
-    is_packed = state is not None or tensor.is_meta
-    stored_as = tensor.quant_type if is_packed else dtype_name(tensor.dtype)
-    return StoredWeight(tuple(shape), tensor, stored_as, nbytes, coded=True)
-
-
-def _bitsandbytes_8bit(tensor: Any) -> StoredWeight | None:
-    if "SCB" not in vars(tensor):
-        return None
-    if tensor.dtype is torch.int8 or (tensor.is_meta and not tensor.has_fp16_weights):
-        stored_as, nbytes = "int8", tensor.numel() + 4 * len(tensor)  # a scale for each row
-    else:
+        shape, nbytes = state.shape, _bytes([tensor, state.absmax])
+        if state.nested:
+            nbytes += _bytes([state.state2.absmax])
+    elif tensor.is_meta:  # count it as it will be stored once it is loaded
+        nbytes = quantization.bnb_4bit(
+            stored_as, double_quant=tensor.compress_statistics, blocksize=tensor.blocksize
+        ).nbytes(shape)
+    else:  # not yet quantized
         stored_as, nbytes = dtype_name(tensor.dtype), tensor.nbytes
-    return StoredWeight(tuple(tensor.shape), tensor, stored_as, nbytes, coded=True)
+    return StoredWeight(tuple(shape), tensor, stored_as, nbytes, needs_kernel=True)
 
 
-def _deepspeed(tensor: Any) -> StoredWeight | None:
-    if "ds_shape" not in vars(tensor):
-        return None
+def _bitsandbytes_8bit(tensor: Any) -> StoredWeight:
+    if tensor.dtype is torch.int8 or (tensor.is_meta and not tensor.has_fp16_weights):
+        stored_as, nbytes = quantization.BNB_INT8.name, quantization.BNB_INT8.nbytes(tensor.shape)
+    else:  # not yet quantized
+        stored_as, nbytes = dtype_name(tensor.dtype), tensor.nbytes
+    return StoredWeight(tuple(tensor.shape), tensor, stored_as, nbytes, needs_kernel=True)
+
+
+def _deepspeed_shard(tensor: Any) -> StoredWeight:
     shard = vars(tensor).get("ds_tensor")
     nbytes = _bytes([tensor if shard is None else shard])
     return StoredWeight(
@@ -171,7 +196,10 @@ def _deepspeed(tensor: Any) -> StoredWeight | None:
 
 
 def wrapper_of_tensors(tensor: Tensor) -> StoredWeight | None:
-    """Torchao's and quanto's tensors, and the DTensor of FSDP 2 and of tensor parallelism."""
+    """How a tensor subclass that wraps other tensors is stored. None for any other tensor.
+
+    The tensors of torchao and quanto are such, and so is the DTensor of FSDP 2.
+    """
     if not hasattr(tensor, "__tensor_flatten__"):
         return None
     parts = _leaves(tensor)
@@ -181,60 +209,53 @@ def wrapper_of_tensors(tensor: Tensor) -> StoredWeight | None:
 
 
 def declare_stored(weight: Tensor, stored_as: str, nbytes: int) -> None:
-    """For a plain weight that stands in for a packed one."""
-    vars(weight)[_DECLARED] = stored_as, nbytes
+    """Mark an ordinary weight, so that it is counted as if it were quantized."""
+    vars(weight)[_STORED_AS] = stored_as, nbytes
 
 
-def _declared(tensor: Tensor) -> StoredWeight | None:
-    stored = vars(tensor).get(_DECLARED)
-    return StoredWeight(tuple(tensor.shape), tensor, *stored) if stored else None
-
-
-_TENSOR_ROWS = (_declared, _bitsandbytes_4bit, _bitsandbytes_8bit, _deepspeed, wrapper_of_tensors)
-
-
-def _layer_of_codes(module: nn.Module) -> WeightFormat | None:
-    """A linear layer that holds only codes and their scales, as those of GPTQ, AWQ and FP8 do."""
-    state, tensors = vars(module), _tensors_of(module)
-    shape = tuple(
-        state.get(f"{end}_features", state.get(f"{end}features", 0)) for end in ("out", "in")
+def _quantized_linear(module: nn.Module) -> WeightFormat | None:
+    """Read a linear layer that holds only a packed weight and its scales, as in GPTQ, AWQ, FP8."""
+    attributes = vars(module)
+    shape = (
+        attributes.get("out_features", attributes.get("outfeatures", 0)),
+        attributes.get("in_features", attributes.get("infeatures", 0)),
     )
-    name = next((name for name in _CODES if name in tensors), None)
+    named = (*torch_private.own_parameters(module), *torch_private.own_buffers(module))
+    tensors = {name: tensor for name, tensor in named if tensor is not None}
     bias = tensors.pop("bias", None)
+    name = next((name for name in quantization.PACKED_NAMES_IN_MODULE if name in tensors), None)
     if name is None or not all(shape) or torch_private.children_of(module):
         return None
-    codes = tensors[name]
-    if codes.dtype in _PLAIN or not all(key == name or _COMPANIONS.search(key) for key in tensors):
+    packed, others = tensors[name], tensors.keys() - {name}
+    has_only_scales = all(re.search(quantization.SCALE_NAME_IN_MODULE, key) for key in others)
+    if packed.dtype in _ORDINARY_DTYPES or not has_only_scales:
         return None
-    bits = round(8 * codes.nbytes / prod(shape))
-    stored_as = dtype_name(codes.dtype) if bits == 8 * codes.itemsize else f"int{bits}"
-    weights = {name: StoredWeight(shape, codes, stored_as, _bytes(tensors.values()), coded=True)}
+    bits = quantization.bits_per_value(packed.nbytes, shape)
+    stored_as = dtype_name(packed.dtype) if bits == 8 * packed.itemsize else f"int{bits}"
+    nbytes = _bytes(tensors.values())
+    weights = {name: StoredWeight(shape, packed, stored_as, nbytes, needs_kernel=True)}
     if bias is not None:  # often a buffer
         weights["bias"] = StoredWeight(tuple(bias.shape), bias, dtype_name(bias.dtype), bias.nbytes)
     return WeightFormat(weights, frozenset({*tensors, *weights}), "layer")
 
 
 def _mxfp4_experts(module: Any) -> WeightFormat:
-    """Half a byte for each weight, and a byte of scale for each 32."""
+    """Read transformers' MXFP4 experts from their sizes, since Triton's objects hold the data."""
     count, hidden, inner = module.num_experts, module.hidden_size, module.intermediate_size
     shapes = {"gate_up_proj": (count, hidden, 2 * inner), "down_proj": (count, inner, hidden)}
     like = torch.empty(0, dtype=torch.uint8, device=module.down_proj_bias.device)
+    mxfp4 = quantization.MXFP4
     weights = {
-        name: StoredWeight(shape, like, "mxfp4", prod(shape) * 17 // 32, coded=True)
+        name: StoredWeight(shape, like, mxfp4.name, mxfp4.nbytes(shape), needs_kernel=True)
         for name, shape in shapes.items()
     }
-    ends = ("", "_blocks", "_scales", "_precision_config")
-    return WeightFormat(
-        weights, frozenset(name + end for name in shapes for end in ends), "experts"
-    )
-
-
-def _tensors_of(module: nn.Module) -> dict[str, Tensor]:
-    named = (*torch_private.own_parameters(module), *torch_private.own_buffers(module))
-    return {name: tensor for name, tensor in named if tensor is not None}
+    endings = ("", "_blocks", "_scales", "_precision_config")
+    holders = frozenset(name + ending for name in shapes for ending in endings)
+    return WeightFormat(weights, holders, "experts")
 
 
 def _leaves(tensor: Any) -> list[Tensor]:
+    """The plain tensors inside a tensor subclass, at any depth."""
     if not hasattr(tensor, "__tensor_flatten__"):
         return [tensor] if isinstance(tensor, Tensor) else []
     parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
