@@ -53,9 +53,11 @@ def summary(
     """Summarize a model. `cache_forward_pass`, `col_width` and `device` have no effect here."""
     columns = None if col_names is None else _members("col_names", col_names, ColumnSettings)
     rows = _members("row_settings", row_settings or (), RowSettings)
-    options = ViewOptions(depth, columns=columns and tuple(COLUMNS[name] for name in columns))
+    our_columns = None if columns is None else tuple(COLUMNS[name] for name in columns)
+    options = ViewOptions(depth, columns=our_columns)
     inner = api.unwrap(model)[0] if isinstance(model, nn.Module) else None
-    if input_size is not None and type(input_data) is int:  # torchsummary's third and fourth
+    if input_size is not None and type(input_data) is int:  # torchsummary's `batch_size`
+        # Its fourth argument is `device`, which has arrived as `batch_dim`.
         batch_size, input_data, batch_dim = input_data, None, None
     elif batch_size is not None and "batch_size" in parameters_of(getattr(inner, "forward", model)):
         kwargs["batch_size"], batch_size = batch_size, None
@@ -85,6 +87,7 @@ def summary(
 
 
 def _members(argument: str, names: Iterable[str], kind: type[Member]) -> tuple[Member, ...]:
+    """The members of the enum `kind` for these names, which may be members already."""
     known = {member.value: member for member in kind}
     plain = [getattr(name, "value", name) for name in names]
     for name in plain:
@@ -95,13 +98,17 @@ def _members(argument: str, names: Iterable[str], kind: type[Member]) -> tuple[M
     return tuple(known[name] for name in plain)
 
 
-def _listed(size: Any) -> Any:
+def _listed(size: object) -> object:
+    """`input_size` as torchinfo reports it: a list of shapes or a dict. None if it is neither."""
+    if isinstance(size, dict):
+        return size
     if not isinstance(size, (tuple, list)) or not size:
-        return size if isinstance(size, dict) else None
+        return None
     return list(size) if isinstance(size[0], (tuple, list)) else [tuple(size)]
 
 
-def _with_batch(size: Any, axis: int, batch: int) -> Any:
+def _with_batch(size: object, axis: int, batch: int) -> object:
+    """Insert a batch axis into a shape, or into each of a list of shapes."""
     if not isinstance(size, (tuple, list)):
         return size
     if size and isinstance(size[0], (tuple, list)):

@@ -4,13 +4,13 @@ from enum import Enum, IntEnum
 
 
 class Mode(str, Enum):
-    """For `mode`."""
+    """The values of the `mode` argument."""
 
     EVAL, TRAIN, SAME = "eval", "train", "same"
 
 
 class ColumnSettings(str, Enum):
-    """For `col_names`."""
+    """The entries of the `col_names` argument."""
 
     INPUT_SIZE, OUTPUT_SIZE = "input_size", "output_size"
     NUM_PARAMS, PARAMS_PERCENT, TRAINABLE = "num_params", "params_percent", "trainable"
@@ -18,7 +18,7 @@ class ColumnSettings(str, Enum):
 
 
 class RowSettings(str, Enum):
-    """For `row_settings`."""
+    """The entries of the `row_settings` argument."""
 
     ASCII_ONLY, HIDE_RECURSIVE_LAYERS = "ascii_only", "hide_recursive_layers"
     DEPTH, VAR_NAMES = "depth", "var_names"
@@ -32,7 +32,7 @@ class Units(str, Enum):
 
 
 class Verbosity(IntEnum):
-    """For `verbose`."""
+    """The values of the `verbose` argument."""
 
     QUIET = 0
     DEFAULT = 1

@@ -17,7 +17,10 @@ from summarize.records.graph import Call, TensorInfo, lineage
 
 @dataclass(eq=False, repr=False)
 class LayerInfo:
-    """Parameters include those of the children. `macs` do not, so they add up to the total."""
+    """One call of a module, with the fields of torchinfo's class of this name.
+
+    The parameter counts include those of the children. `macs` does not, so it sums to the total.
+    """
 
     var_name: str
     class_name: str
@@ -41,29 +44,37 @@ class LayerInfo:
     @property
     def trainable(self) -> str:
         """In torchinfo's words: "True", "False", "Partial", or "--" without parameters."""
-        words = {0: "False", self.num_params: "True" if self.num_params else "--"}
-        return words.get(self.trainable_params, "Partial")
+        if self.num_params == 0:
+            return "--"
+        if self.trainable_params == 0:
+            return "False"
+        return "True" if self.trainable_params == self.num_params else "Partial"
 
     @property
     def layer_id(self) -> int:
-        """Equal for the calls of one module."""
+        """A number that is the same for all calls of one module."""
         return id(self if self.module is None else self.module)
 
     def leftover_params(self) -> int:
-        """Those that belong to none of the `children`."""
+        """The number of parameters that belong to none of the `children`."""
         own = (c for c in self.children if c.parent_info is self and not c.is_recursive)
         return self.num_params - sum(child.num_params for child in own)
 
     def get_layer_name(self, show_var_name: bool, show_depth: bool) -> str:
-        """Such as `Conv2d (stem): 1-1`."""
-        place = f": {self.depth}-{self.depth_index}" * (show_depth and self.depth > 0)
-        return self.class_name + f" ({self.var_name})" * show_var_name + place
+        """The layer's label in torchinfo's table, such as `Conv2d (stem): 1-1`."""
+        name = self.class_name
+        if show_var_name:
+            name += f" ({self.var_name})"
+        if show_depth and self.depth > 0:
+            name += f": {self.depth}-{self.depth_index}"
+        return name
 
     def __repr__(self) -> str:
         return f"{self.class_name}: {self.depth}"
 
 
 def layer_infos(summary: Summary, model: nn.Module | None) -> list[LayerInfo]:
+    """An entry for each call in the summary, or for each module if it had no input."""
     graph = graph_of(summary)
     modules = dict(model.named_modules()) if model is not None else {}
     parents = {module.path.rpartition(".")[0] for module in graph.modules[1:]}
@@ -72,8 +83,10 @@ def layer_infos(summary: Summary, model: nn.Module | None) -> list[LayerInfo]:
     at_depth: Counter[int] = Counter()
 
     def add(path: str) -> LayerInfo:
-        above, _, name = path.rpartition(".")
-        parent = (latest.get(above) or add(above)) if path else None
+        parent_path, _, name = path.rpartition(".")
+        parent = None
+        if path:  # a container such as ModuleList is never called, so it may have no entry yet
+            parent = latest.get(parent_path) or add(parent_path)
         found, depth = summary[path], len(list(lineage(path))) - 1
         at_depth[depth] += 1
         info = LayerInfo(
@@ -114,14 +127,16 @@ def bytes_of(tensor: TensorInfo) -> int:
 
 def _with_call(info: LayerInfo, call: Call) -> LayerInfo:
     info.executed = True
-    for tensor in call.inputs[:1]:
-        info.input_size = list(tensor.shape)
-    for tensor in call.outputs[:1]:
-        info.output_size, info.output_bytes = list(tensor.shape), bytes_of(tensor)
+    if call.inputs:
+        info.input_size = list(call.inputs[0].shape)
+    if call.outputs:
+        info.output_size = list(call.outputs[0].shape)
+        info.output_bytes = bytes_of(call.outputs[0])
     return info
 
 
 def _kernel_size(settings: str) -> int | list[int] | None:
+    """Read `kernel_size` from the text of a module's `extra_repr`."""
     found = re.search(r"kernel_size=(\d+|[(\[][\d, ]+[)\]])", settings)
     size = ast.literal_eval(found[1]) if found else None
     return list(size) if isinstance(size, tuple) else size

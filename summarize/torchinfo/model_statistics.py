@@ -29,7 +29,10 @@ _SCALES: dict[Units, int] = {
 
 @dataclass
 class FormattingOptions:
-    """`max_depth`, `col_names` and `ascii_only` take effect when set. The rest is only kept."""
+    """torchinfo's options for the table.
+
+    Setting `max_depth`, `col_names` or `ascii_only` changes the output. The others have no effect.
+    """
 
     max_depth: int | None = None
     col_names: tuple[ColumnSettings, ...] | None = None
@@ -41,9 +44,13 @@ class FormattingOptions:
     macs_units: Units = Units.AUTO
 
     def as_options(self) -> dict[str, Any]:
-        """For `Summary.render`."""
-        columns = self.col_names and [COLUMNS[ColumnSettings(name)] for name in self.col_names]
-        return {"depth": self.max_depth, "columns": columns}
+        """`max_depth` and `col_names`, if they are set, as options for `Summary.render`."""
+        options: dict[str, Any] = {}
+        if self.max_depth is not None:
+            options["depth"] = self.max_depth
+        if self.col_names is not None:
+            options["columns"] = [COLUMNS[ColumnSettings(name)] for name in self.col_names]
+        return options
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,22 +93,22 @@ class ModelStatistics(Summary):
 
     @cached_property
     def formatting(self) -> FormattingOptions:
-        """How it is shown."""
+        """The options for the table, which can be changed before it is printed."""
         return FormattingOptions(self._options.depth, ascii_only=self._ascii)
 
     @staticmethod
     def to_megabytes(num: float) -> float:
-        """Of bytes."""
+        """Convert bytes to megabytes."""
         return num / _SCALES[Units.MEGABYTES]
 
     @staticmethod
     def float_to_megabytes(num: float) -> float:
-        """Of so many float32 values."""
+        """The megabytes that so many float32 values take."""
         return ModelStatistics.to_megabytes(4 * num)
 
     @staticmethod
     def to_readable(num: float, units: Units = Units.AUTO) -> tuple[Units, float]:
-        """The unit, which is at least millions unless it is given, and the number in it."""
+        """Return a unit and the number in that unit. `AUTO` picks millions or a larger unit."""
         if units == Units.AUTO:
             large = (unit for unit in (Units.TERABYTES, Units.GIGABYTES) if num >= _SCALES[unit])
             units = next(large, Units.MEGABYTES)
@@ -111,20 +118,22 @@ class ModelStatistics(Summary):
     def format_output_num(num: float, units: Units, is_bytes: bool = False) -> str:
         """What follows a label in torchinfo's totals, such as ` (M): 1.50`."""
         units, value = ModelStatistics.to_readable(num, units)
-        name = Units(units).value + "B" * is_bytes
-        return f" ({name})" * bool(name) + f": {value:,.{0 if value.is_integer() else 2}f}"
+        unit = Units(units).value
+        if is_bytes:
+            unit += "B"
+        number = f"{value:,.0f}" if value.is_integer() else f"{value:,.2f}"
+        return f" ({unit}): {number}" if unit else f": {number}"
 
     def render(self, format: str = "table", **options: Any) -> str:
-        """As `Summary.render`, with `formatting` for what the options leave open."""
+        """Return the summary as text. Options that are not given come from `formatting`."""
         return super().render(format, **self._formatted(options))
 
     def show(self, format: str | None = None, **options: Any) -> None:
-        """As `Summary.show`, likewise."""
+        """Print the summary. Options that are not given come from `formatting`."""
         super().show(format, **self._formatted(options))
 
     def _formatted(self, options: dict[str, Any]) -> dict[str, Any]:
-        chosen = {name: v for name, v in self.formatting.as_options().items() if v is not None}
-        return {"ascii": self.formatting.ascii_only, **chosen, **options}
+        return {"ascii": self.formatting.ascii_only, **self.formatting.as_options(), **options}
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_model": None}
