@@ -34,7 +34,7 @@ def transformers_names():
 
 
 def save_transformers(name, folder):
-    """Returns the paths of its towers."""
+    """Save the default configuration of a model type, and return the paths of its towers."""
     import transformers
 
     transformers.AutoConfig.for_model(name).save_pretrained(folder)
@@ -73,7 +73,7 @@ LIBRARIES = {
 
 
 def verdict(library, name):
-    """A word for the outcome, and the details."""
+    """Run the command on one model. Return a word for the outcome, and the details."""
     errors = io.StringIO()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(errors):
         try:

@@ -6,9 +6,10 @@ import argparse
 import ast
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from summarize import __version__
+from summarize.loaders.inputs.sizes import GivenShape, InputSize
 from summarize.records.units import parse_bytes, parse_count
 
 _USAGE = """\
@@ -39,17 +40,15 @@ examples:
   summarize diff --base main net.py:Net -i 1x3x32x32 --max-params 25M
   summarize compare timm:resnet50 timm:convnext_tiny -o models.tex
 """
-
+_INPUT_SIZE = re.compile(
+    r"\s*(?:(?P<name>\w+)\s*=)?\s*"
+    r"[(\[]?(?P<shape>[^()\[\]:=]*?),?\s*[)\]]?\s*"
+    r"(?::\s*(?P<dtype>[\w.]+))?\s*"
+)
 
 VIEW_OPTIONS = ("depth", "fold", "focus", "columns", "bookkeeping")
 DRAWING_OPTIONS = ("direction", "dpi", "graph", "title")
 STEP_OPTIONS = ("autocast", "device", "decode", "gpu", "gpus", "shard", "accumulate")
-
-
-class Size(NamedTuple):
-    name: str | None
-    shape: tuple[int | str | None, ...]
-    dtype: str | None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -151,7 +150,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--fit",
         nargs="?",
         const=True,
-        type=_checked(parse_bytes, keep=True, advice="; for a card, write --fit --gpu NAME"),
+        type=_budget,
         metavar="BUDGET",
         help="print the largest batch for --gpu, or for a budget such as 24GiB",
     )
@@ -171,15 +170,22 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda"))
 
     # argparse would take the size -1x3x8 for an option.
-    words = [re.sub(r"^-1(?=[x×,])", "None", word) for word in argv[bool(verb) :]]
+    words = [re.sub(r"^-1(?=[x×,])", "None", word) for word in argv]
+    if verb:
+        del words[0]
     arguments = parser.parse_intermixed_args(words, argparse.Namespace(verb=verb))
     _refuse_options_without_effect(parser, arguments)
     return arguments
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those of the options that have a value."""
+    """The values of the named options, without those that the user left out."""
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def is_inference(arguments: argparse.Namespace) -> bool:
+    """Whether --train or --fit is to measure a step that has no backward pass."""
+    return bool(arguments.decode) or (arguments.optimizer or "").lower() == "none"
 
 
 def _refuse_options_without_effect(parser: _Parser, arguments: argparse.Namespace) -> None:
@@ -189,22 +195,24 @@ def _refuse_options_without_effect(parser: _Parser, arguments: argparse.Namespac
     verb, count = arguments.verb, len(arguments.targets)
     if arguments.base is not None and verb != "diff":
         parser.error("--base goes with diff")
-    if verb == "diff" and count + bool(arguments.base) != 2:
+    if verb == "diff" and count != (1 if arguments.base else 2):
         parser.error("diff takes two targets, or one with --base REV")
     if not verb and count > 1:
         parser.error("give one target; for several, write `summarize compare` or `summarize diff`")
     for_memory = arguments.train or arguments.fit
     if not for_memory and (options := flags("optimizer", "checkpointing", *STEP_OPTIONS)):
         parser.error(f"{options[0]} goes with --train or --fit")
-    of_a_summary = "max_params", "max_macs", *["max_memory"] * (not arguments.train)
-    if for_memory and (options := flags(*of_a_summary)):
-        parser.error(f"{options[0]} does not go with {'--train' if arguments.train else '--fit'}")
+    if arguments.train and (options := flags("max_params", "max_macs")):
+        parser.error(f"{options[0]} does not go with --train")
+    budgets = flags("max_params", "max_macs", "max_memory")
+    if arguments.fit and not arguments.train and budgets:
+        parser.error(f"{budgets[0]} does not go with --fit")
     if arguments.decode and (arguments.optimizer or "none").lower() != "none":
         parser.error("--decode is for generation, so it takes no --optimizer")
-    if arguments.fit and (arguments.fit is True) != (arguments.gpu is not None):
+    has_budget, has_gpu = isinstance(arguments.fit, str), arguments.gpu is not None
+    if arguments.fit and has_budget == has_gpu:
         parser.error("--fit takes either a budget, as in --fit 24GiB, or --gpu")
-    is_inference = arguments.decode or (arguments.optimizer or "").lower() == "none"
-    if for_memory and arguments.quantize and not (arguments.lora or is_inference):
+    if for_memory and arguments.quantize and not (arguments.lora or is_inference(arguments)):
         parser.error("quantized weights cannot be trained; add --lora RANK, or --optimizer none")
     if arguments.vary and not arguments.fit:
         parser.error("--vary goes with --fit")
@@ -220,32 +228,48 @@ def _refuse_options_without_effect(parser: _Parser, arguments: argparse.Namespac
         parser.error("--fit prints one number; add --train for a report to write")
 
 
-def parse_size(text: str) -> Size:
-    found = re.fullmatch(
-        r"\s*(?:(\w+)\s*=)?\s*[(\[]?([^()\[\]:=]*?),?\s*[)\]]?\s*(?::\s*([\w.]+))?\s*", text
-    )
-    words = re.split(r"\s*[x×X,*]\s*|\s+", found[2].strip()) if found else [""]
-    open_batch = words[0] in ("None", "-1")
-    sizes = [int(word) if word.isdecimal() else word for word in words[open_batch:]]
-    # A name starts with a capital, so that a slip such as 1x3xabc is none.
-    if not found or not all(re.fullmatch(r"[1-9]\d*|(?!None)[A-Z]\w*", str(n)) for n in sizes):
+def parse_size(text: str) -> InputSize:
+    """Read the value of -i, such as `1x3x224x224`, `(1, 3, 8)`, `BxT` or `mask=1x128:bool`."""
+    found = _INPUT_SIZE.fullmatch(text)
+    shape = _parse_shape(found["shape"]) if found else None
+    if not found or not shape:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a size; write one such as 1x3x224x224, BxT or mask=1x128:bool"
         )
-    return Size(found[1], (*[None] * open_batch, *sizes), found[3])
+    return InputSize(found["name"], shape, found["dtype"])
 
 
-def _checked(read: Callable[[str], int], keep: bool = False, advice: str = "") -> Any:
-    """An argparse type that has the reader's own message."""
+def _parse_shape(text: str) -> GivenShape | None:
+    shape: list[int | str | None] = []
+    for word in re.split(r"\s*[x×X,*]\s*|\s+", text.strip()):
+        if word in ("None", "-1") and not shape:
+            shape.append(None)
+        elif word.isdecimal() and int(word) > 0:
+            shape.append(int(word))
+        # An axis's name starts with a capital, so that a slip such as 1x3xabc is not read as one.
+        elif re.fullmatch(r"(?!None)[A-Z]\w*", word):
+            shape.append(word)
+        else:
+            return None
+    return tuple(shape)
 
-    def checked(text: str) -> int | str:
+
+def _checked(read: Callable[[str], int], advice: str = "") -> Callable[[str], int]:
+    """Wrap `read` as an argparse type that reports its error, which argparse would replace."""
+
+    def checked(text: str) -> int:
         try:
-            value = read(text)
+            return read(text)
         except ValueError as error:
             raise argparse.ArgumentTypeError(f"{error}{advice}") from None
-        return text if keep else value
 
     return checked
+
+
+def _budget(text: str) -> str:
+    """Check the value of --fit. It stays text, so that the output can repeat it."""
+    _checked(parse_bytes, advice="; for a card, write --fit --gpu NAME")(text)
+    return text
 
 
 def _count(text: str) -> int:
@@ -254,7 +278,8 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def _assignment(text: str) -> tuple[str, object]:
+    """Read KEY=VALUE. The value is a Python literal if it parses as one, and else a string."""
     key, equals, value = text.partition("=")
     if not equals or not key.isidentifier():
         raise argparse.ArgumentTypeError(

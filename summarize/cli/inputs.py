@@ -1,110 +1,51 @@
-"""From the -i options to the inputs of a model."""
+"""What the -i options mean beyond one size each: rows of a comparison, and advice on a failure."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from summarize.api.errors import ForwardError
-from summarize.cli.arguments import Size
-from summarize.loaders.models.loaded import Built
+from summarize.loaders.inputs.sizes import InputSize
+from summarize.loaders.models.loaded import LoadedModel
 from summarize.records.messages import error_with_terms, message_of
 
-
-class Call(NamedTuple):
-    """The arguments that give `summary` its inputs. `guessed` are the sizes that we chose."""
-
-    options: dict[str, Any]
-    notes: tuple[str, ...] = ()
-    guessed: tuple[Size, ...] = ()
-    is_partly_given: bool = False
-
-    @contextmanager
-    def explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except ForwardError as error:
-            if not self.guessed:
-                raise
-            flags = " ".join(f"-i {s.name}={'x'.join(map(str, s.shape))}" for s in self.guessed)
-            advice = f"summarize guessed {flags}. If the model takes others, give them that way."
-            advice += " With no -i at all, the table shows their layout." * self.is_partly_given
-            raise error_with_terms(ValueError, message_of(error), f"\n\n{advice}") from error
+if TYPE_CHECKING:
+    from summarize.loaders.inputs.choose import ChosenInputs
 
 
-def call_for(target: Built, sizes: list[Size], *, is_resized: bool = False) -> Call:
-    """Sizes without a name go to `forward` in order, or replace its usual inputs in order."""
-    if target.declaring is not None:
-        return _guessed_call(target, sizes, is_resized=is_resized)
-    if len(sizes) > len(target.usual_inputs) and not any(size.name for size in sizes):
-        return Call({"input_size": [s.shape for s in sizes], "dtypes": [s.dtype for s in sizes]})
-    named = _by_name(sizes, target.model, list(target.usual_inputs))
-    return Call(_options(_beside(target.usual_inputs, named), named))
+@contextmanager
+def model_inputs(
+    loaded: LoadedModel, sizes: list[InputSize], *, will_resize: bool = False
+) -> Iterator[ChosenInputs]:
+    """Yield the model's inputs. If `forward` fails in the block, name our guesses as -i options."""
+    from summarize.loaders.inputs.choose import choose_inputs
+
+    inputs = choose_inputs(loaded, sizes, will_resize=will_resize)
+    try:
+        yield inputs
+    except ForwardError as error:
+        if not inputs.guessed:
+            raise
+        flags = " ".join(f"-i {s.name}={'x'.join(map(str, s.shape))}" for s in inputs.guessed)
+        advice = f"summarize guessed {flags}. If the model takes others, give them that way."
+        if sizes:
+            advice += " With no -i at all, the table shows their layout."
+        raise error_with_terms(ValueError, message_of(error), f"\n\n{advice}") from error
 
 
-def _guessed_call(target: Built, sizes: list[Size], *, is_resized: bool) -> Call:
-    from summarize.loaders.inputs.guess import guess_inputs
-    from summarize.loaders.inputs.interface import Declared
-    from summarize.loaders.inputs.shapes import shapes_for
-
-    declared = Declared(target.declaring)
-    if not (declared.arguments or sizes):
-        return Call({})
-    named = _by_name(sizes, target.declaring, declared.leading)
-    given: dict[str, Any] = {name: size.shape for name, size in named.items()}
-    if "attention_mask" in given and "input_ids" in declared.leading:
-        given.setdefault("input_ids", given["attention_mask"])
-    has_axes = any(not isinstance(n, int) for shape in given.values() for n in shape)
-    if has_axes or "inputs_embeds" in given:
-        usual = {name: shapes_for(name, declared, 1)[0] for name in declared.leading}
-        shapes, data, notes = _beside(usual, named) | given, {}, tuple[str, ...]()
-        if left_out := [name for name in declared.main if name not in shapes and has_axes]:
-            notes = (f"With named axes it ran without {' and '.join(left_out)}.",)
-        if "inputs_embeds" in named and "input_ids" not in named:
-            shapes.pop("input_ids", None)
-    else:
-        guess, notes = guess_inputs(declared, given, is_resized=is_resized)
-        shapes, data = guess.sizes, guess.data
-    guessed = [Size(name, shape, None) for name, shape in shapes.items() if name not in named]
-    options = _options(shapes, named) | {"input_kwargs": data}
-    return Call(options, notes, tuple(guessed), is_partly_given=bool(named))
-
-
-def _by_name(sizes: list[Size], model: Any, usual: list[str]) -> dict[str, Size]:
-    from summarize.capture.inputs import positional_names
-
-    unnamed = [size for size in sizes if size.name is None]
-    names = usual if len(usual) >= len(unnamed) else positional_names(model, len(unnamed))
-    named = dict(zip(names, unnamed)) | {size.name: size for size in sizes if size.name}
-    if len(named) < len(sizes):
-        raise ValueError("an input is given twice")
-    return named
-
-
-def _beside(usual: dict[str, tuple[int, ...]], named: dict[str, Size]) -> dict[str, Any]:
-    """The given shapes, and the usual ones with their batch."""
-    batch = next((size.shape[:1] for size in named.values()), (1,))
-    shapes = {name: (*batch, *shape[1:]) for name, shape in usual.items()}
-    return shapes | {name: size.shape for name, size in named.items()}
-
-
-def _options(shapes: dict[str, Any], named: dict[str, Size]) -> dict[str, Any]:
-    dtypes = {name: size.dtype for name, size in named.items() if name in shapes}
-    return {"input_size": shapes, "dtypes": dtypes} if shapes else {}
-
-
-def alternatives(target: Built, sizes: list[Size]) -> list[list[Size]]:
-    """The sizes for each row of a comparison. An input that is given again starts another."""
+def sizes_by_row(loaded: LoadedModel, sizes: list[InputSize]) -> list[list[InputSize]]:
+    """Divide the -i options of `compare` into rows. An input that is given again starts a row."""
     from summarize.capture.inputs import parameters_of
 
-    parameters = parameters_of(target.model.forward).values()
-    required = [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-    places = len(set(required) - {size.name for size in sizes}) or 1
-    by_input: dict[str | int, list[Size]] = defaultdict(list)
-    for at, size in enumerate(size for size in sizes if size.name is None):
-        by_input[at % places].append(size)
+    parameters = parameters_of(loaded.model.forward).values()
+    required = {p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL}
+    unnamed_per_row = len(required - {size.name for size in sizes}) or 1
+    by_input: dict[str | int, list[InputSize]] = defaultdict(list)
+    for index, size in enumerate(size for size in sizes if size.name is None):
+        by_input[index % unnamed_per_row].append(size)
     for size in sizes:
         if size.name:
             by_input[size.name].append(size)

@@ -1,4 +1,4 @@
-"""Where a result goes: to stdout, a file or a README."""
+"""What the command writes: a result to stdout, a file or a README, and errors to stderr."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
 from summarize.cli.arguments import DRAWING_OPTIONS, given
+from summarize.records.messages import message_of
 
 if TYPE_CHECKING:
     from summarize.api.result import Summary
     from summarize.render.reports.report import Report
 
 
-def deliver(result: Summary | Report, arguments: Namespace) -> bool:
-    """Returns False if --check finds a stale block."""
+def write_result(result: Summary | Report, arguments: Namespace) -> bool:
+    """Write the result where the flags say. Return False if --check finds a stale README block."""
     options = given(arguments, "width", "ascii", *DRAWING_OPTIONS)
     if arguments.update:
         from summarize.render.documents.readme import block_for, update_block
@@ -31,7 +32,7 @@ def deliver(result: Summary | Report, arguments: Namespace) -> bool:
         state = "was updated" if update.is_stale else "is up to date"
         say(f"{arguments.update} {state}", sys.stderr)
         return True
-    with _reader_may_leave(sys.stdout):
+    with _ignoring_broken_pipe(sys.stdout):
         if arguments.output:
             result.save(arguments.output, arguments.format, **options)
         else:
@@ -39,15 +40,27 @@ def deliver(result: Summary | Report, arguments: Namespace) -> bool:
     return True
 
 
+def error_text(error: BaseException) -> str:
+    """An error as the command reports it: no traceback, and flags where Python has arguments."""
+    if isinstance(error, SystemExit):
+        return f"the model's code called sys.exit({error.code!r})"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror.lower()}"
+    if isinstance(error, (ValueError, TypeError, RuntimeError, ImportError, OSError)):
+        return message_of(error).on_command()
+    return f"{type(error).__name__}: {error} (--traceback shows where)"
+
+
 def say(text: str, stream: TextIO) -> None:
+    """Print a line, with `?` for each character that the stream cannot encode."""
     encoding = stream.encoding or "utf-8"
-    with _reader_may_leave(stream):
+    with _ignoring_broken_pipe(stream):
         print(text.encode(encoding, "replace").decode(encoding), file=stream)
 
 
 @contextmanager
-def _reader_may_leave(stream: TextIO) -> Iterator[None]:
-    """A closed pipe, as after `| head`, must not change the exit status."""
+def _ignoring_broken_pipe(stream: TextIO) -> Iterator[None]:
+    """Ignore a closed pipe, as after `| head`, so that it does not change the exit status."""
     try:
         yield
         stream.flush()

@@ -1,46 +1,56 @@
-"""The summaries of one target."""
+"""Load one target and summarize it, as the command's flags say."""
 
 from __future__ import annotations
 
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import summarize
 from summarize.api.result import Summary, graph_of, with_notes
-from summarize.cli.arguments import Size
-from summarize.cli.inputs import alternatives, call_for
-from summarize.cli.opening import opened
-from summarize.loaders.models.loaded import Built
+from summarize.cli.arguments import given
+from summarize.cli.inputs import model_inputs, sizes_by_row
+from summarize.loaders.inputs.sizes import InputSize
+from summarize.loaders.load import LoadedSummary, load_target
+from summarize.loaders.models.loaded import LoadedModel
 from summarize.loaders.target import Target
-from summarize.records.messages import Message
 
 
-class Row(NamedTuple):
-    """A summary, and whether it was made just now rather than read from a file."""
+class TargetSummary(NamedTuple):
+    """A target's summary. `has_model` is False for a saved summary or a file of weights."""
 
     target: Target
     summary: Summary
-    is_of_a_model: bool
+    has_model: bool
 
 
-def rows_of(arguments: Namespace, target: Target) -> list[Row]:
-    """One, or in a comparison one for each size."""
+def load(arguments: Namespace, target: Target) -> LoadedModel | LoadedSummary:
+    options = given(arguments, "trust", "checkpointing", "quantize", "lora")
+    return load_target(target, dict(arguments.arg), **options)
+
+
+def summaries_of(arguments: Namespace, target: Target) -> list[TargetSummary]:
+    """Return the target's one summary, or for `compare` one for each row of input sizes."""
     with redirect_stdout(sys.stderr):  # whatever the user's own code prints
-        built = opened(arguments, target)
-        if isinstance(built, Summary):
-            return [Row(target, built, False)]
-        sizes = arguments.input
-        rows = alternatives(built, sizes) if arguments.verb == "compare" else [sizes]
-        return [Row(target, _summary(built, some, arguments), True) for some in rows]
+        loaded = load(arguments, target)
+        if isinstance(loaded, LoadedSummary):
+            return [TargetSummary(target, Summary(*loaded), has_model=False)]
+        rows = [arguments.input]
+        if arguments.verb == "compare":
+            rows = sizes_by_row(loaded, arguments.input)
+        summaries = [_summarize(loaded, sizes, arguments) for sizes in rows]
+        return [TargetSummary(target, summary, has_model=True) for summary in summaries]
 
 
-def _summary(built: Built, sizes: list[Size], arguments: Namespace) -> Summary:
-    mode: Any = arguments.mode or ("eval" if built.is_fresh else "same")
-    options = {"axes": dict(arguments.axis), "mode": mode, "tracer": arguments.tracer}
-    call = call_for(built, sizes)
-    with call.explaining():
-        summary = summarize.summary(built.model, **call.options, **options, verbose=False)
-    notes = [Message("source", note) for note in built.notes + call.notes]
-    return with_notes(summary, [*notes, *graph_of(summary).notes])
+def _summarize(loaded: LoadedModel, sizes: list[InputSize], arguments: Namespace) -> Summary:
+    with model_inputs(loaded, sizes) as inputs:
+        summary = summarize.summary(
+            loaded.model,
+            **inputs.kwargs,
+            axes=dict(arguments.axis),
+            mode=arguments.mode or ("eval" if loaded.is_new else "same"),
+            tracer=arguments.tracer,
+            verbose=False,
+        )
+    return with_notes(summary, [*loaded.notes, *inputs.notes, *graph_of(summary).notes])

@@ -1,65 +1,76 @@
-"""What people do to a model to make it fit: checkpointing, quantized weights and LoRA."""
+"""Changes that make a model fit for fine-tuning: activation checkpointing, quantization, LoRA."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
+from torch import nn
 
-from summarize.loaders.models.linear_layers import is_transposed, linear_layers
+from summarize.loaders.models.linear_layers import is_transposed, linear_layers, weight_shape
 from summarize.process.libraries import library
+
+_CHECKPOINTING_METHODS = (  # of transformers, diffusers and timm
+    "activation_checkpointing_enable",
+    "gradient_checkpointing_enable",
+    "enable_gradient_checkpointing",
+    "set_grad_checkpointing",
+)
 
 
 def tuned(
-    model: Any, *, checkpointing: bool = False, quantize: str | None = None, lora: int = 0
-) -> Any:
+    model: nn.Module,
+    *,
+    checkpointing: bool = False,
+    quantize: str | None = None,
+    lora: int | None = None,
+) -> nn.Module:
+    """Change the model in place and return it, in peft's wrapper if `lora` gives a rank."""
     if checkpointing:
-        _checkpoint(model)
+        _enable_checkpointing(model)
     if quantize:
         _quantize(model, quantize)
     return _with_lora(model, lora) if lora else model
 
 
-def _checkpoint(model: Any) -> None:
-    """By the switch of transformers, diffusers or timm."""
-    for name in (
-        "activation_checkpointing_enable",
-        "gradient_checkpointing_enable",
-        "enable_gradient_checkpointing",
-        "set_grad_checkpointing",
-    ):
+def _enable_checkpointing(model: nn.Module) -> None:
+    for name in _CHECKPOINTING_METHODS:
         if hasattr(model, name):
             try:
-                return getattr(model, name)()  # type: ignore[no-any-return]
-            except AssertionError:  # as timm refuses
+                getattr(model, name)()
+            except AssertionError:  # timm's way to say that a model does not support it
                 break
+            return
     raise ValueError(f"{type(model).__name__} has no switch for checkpointing")
 
 
-def _quantize(model: Any, kind: str) -> None:
-    """The whole model is frozen."""
-    layers, found = library("bitsandbytes").nn, linear_layers(model)
-    if not found:
+def _quantize(model: nn.Module, kind: str) -> None:
+    """Replace the linear layers with those of bitsandbytes, and freeze the whole model."""
+    bnb = library("bitsandbytes")
+    layers = linear_layers(model)
+    if not layers:
         raise ValueError(f"{type(model).__name__} has no linear layers to quantize")
-    for name, layer in found:
-        outputs, inputs = layer.weight.shape[:: -1 if is_transposed(layer) else 1]
-        sizes = inputs, outputs, layer.bias is not None
+    for name, layer in layers.items():
+        out_features, in_features = weight_shape(layer)
+        arguments = in_features, out_features, layer.bias is not None
         with torch.device("meta"):
             if kind == "nf4":
-                packed = layers.Linear4bit(*sizes, layer.weight.dtype, quant_type="nf4")
+                quantized = bnb.nn.Linear4bit(*arguments, layer.weight.dtype, quant_type="nf4")
             else:
-                packed = layers.Linear8bitLt(*sizes, has_fp16_weights=False)
-        packed.bias = layer.bias
-        model.set_submodule(name, packed)
+                quantized = bnb.nn.Linear8bitLt(*arguments, has_fp16_weights=False)
+        quantized.bias = layer.bias
+        model.set_submodule(name, quantized)
     model.requires_grad_(False)
 
 
-def _with_lora(model: Any, rank: int) -> Any:
-    """On the layers that peft picks for the model's type, or else on all linear ones."""
+def _with_lora(model: nn.Module, rank: int) -> nn.Module:
+    """Add adapters to the layers that peft picks for this model type, or to all linear layers."""
     peft = library("peft")
-    usual = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
-    targets = usual.get(getattr(getattr(model, "config", None), "model_type", None), "all-linear")
-    transposes = any(map(is_transposed, model.modules()))
-    config = peft.LoraConfig(r=rank, target_modules=targets, fan_in_fan_out=transposes)
+    model_type = getattr(getattr(model, "config", None), "model_type", None)
+    targets_by_type = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
+    config = peft.LoraConfig(
+        r=rank,
+        target_modules=targets_by_type.get(model_type, "all-linear"),
+        fan_in_fan_out=any(map(is_transposed, model.modules())),
+    )
     with torch.device(next(model.parameters()).device):
-        return peft.get_peft_model(model, config)
+        adapted: nn.Module = peft.get_peft_model(model, config)
+    return adapted

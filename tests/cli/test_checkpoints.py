@@ -187,6 +187,10 @@ PACKED = {
         "float8_e4m3",
         {"weight": ones(64, 256, dtype=torch.float8_e4m3fn), "weight_scale_inv": ones(1, 2)},
     ),
+    "FP8 with static activations": (
+        "float8_e4m3",
+        {"weight": ones(64, 256, dtype=torch.float8_e4m3fn), "activation_scale": ones(1)},
+    ),
     "compressed-tensors": (
         "int4",
         {"weight_packed": int32(64, 32), "weight_shape": torch.tensor([64, 256])},
@@ -219,7 +223,7 @@ def test_weights_that_bitsandbytes_saved(opened, save_file):
         assert (s.params, s.param_bytes) == (257 * 64, sum(t.nbytes for t in state.values()))
 
 
-def test_an_unknown_packing_gets_a_note(opened, save_file):
+def test_an_unknown_quantized_format_gets_a_note(opened, save_file):
     save_file({"fc.weight": int32(64, 32), "fc.scales": ones(64, 4)}, "m.safetensors")
     assert "`fc.weight` may be packed in an unknown way" in opened("m.safetensors").notes[0]
 

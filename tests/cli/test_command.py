@@ -11,9 +11,8 @@ from torch import nn
 import summarize
 from examples.cnn import Net
 from summarize.cli.arguments import parse_size
-from summarize.loaders.load import open_target
+from summarize.loaders.load import load_target
 from summarize.loaders.target import Target
-from summarize.loaders.tuning import tuned
 from tests.conftest import ROOT
 from tests.models import torchscript
 
@@ -186,6 +185,14 @@ def test_help_needs_no_torch():
     assert ("examples:" in done.stdout, " torch\n" in done.stderr) == (True, False)
 
 
+def test_a_safetensors_file_needs_no_torch(tmp_path):
+    file = tmp_path / "net.safetensors"
+    pytest.importorskip("safetensors.torch").save_file(Net().state_dict(), file)
+    command = [sys.executable, "-X", "importtime", "-m", "summarize", file]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert ("38,474" in done.stdout, " torch\n" in done.stderr) == (True, False)
+
+
 def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)
@@ -224,7 +231,7 @@ def test_lora_on_quantized_weights(run, llama, kind, bits):
     assert s.param_bytes == pytest.approx(linear * bits / 8 + 4 * (s.params - linear), rel=0.001)
     status, out, _ = run(llama, "--lora", "4", "--quantize", kind, "--train", "--gpu", "L4")
     assert (status, kind in out) == (0, True)
-    model = tuned(open_target(Target.parse(llama), {}, trust=False).model, quantize=kind, lora=4)
+    model = load_target(Target.parse(llama), quantize=kind, lora=4).model
     rank = summarize.training_memory(model, (1, 8), gpus=2, shard="fsdp", verbose=False)
     assert rank.weight_bytes == pytest.approx(s.param_bytes / 2, rel=0.001)
 

@@ -9,6 +9,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import summarize
 from benchmarks import hubs
+from summarize.loaders.inputs.choose import choose_inputs
+from summarize.loaders.inputs.sizes import InputSize
+from summarize.loaders.load import load_target
+from summarize.loaders.target import Target
 
 transformers = pytest.importorskip("transformers")
 
@@ -201,11 +205,24 @@ def test_a_nameless_quantization_is_not_taken_for_bitsandbytes(opened):
     assert not any("bitsandbytes" in note for note in s.notes)
 
 
-def test_the_bytes_are_those_of_bitsandbytes(opened):
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_bytes_are_those_of_bitsandbytes(opened, nested):
     functional = pytest.importorskip("bitsandbytes.functional")
-    codes, state = functional.quantize_4bit(torch.ones(128, 64), blocksize=64, quant_type="nf4")
-    s = opened(LLAMA | {"quantization_config": {"load_in_4bit": True}})
-    assert s["model.layers.0.mlp.up_proj"].param_bytes == codes.nbytes + state.absmax.nbytes
+    packed, state = functional.quantize_4bit(
+        torch.ones(128, 64), blocksize=64, compress_statistics=nested, quant_type="nf4"
+    )
+    scale_bytes = state.absmax.nbytes + (state.state2.absmax.nbytes if nested else 0)
+    quantization = {"load_in_4bit": True, "bnb_4bit_use_double_quant": nested}
+    s = opened(LLAMA | {"quantization_config": quantization})
+    assert s["model.layers.0.mlp.up_proj"].param_bytes == packed.nbytes + scale_bytes
+
+
+def test_a_model_and_its_inputs_can_be_loaded_without_the_command(tmp_path):
+    llava().save_pretrained(tmp_path)
+    loaded = load_target(Target.parse(str(tmp_path)))
+    inputs = choose_inputs(loaded, [InputSize(None, (2, 32), None)])
+    s = summarize.summary(loaded.model, **inputs.kwargs, verbose=False)
+    assert inputs_of(s) == {"input_ids": (2, 32), "pixel_values": (2, 3, 56, 56)}
 
 
 @pytest.mark.parametrize(("task", "head"), [("CAUSAL_LM", 0), ("SEQ_CLS", 2 * 64)])

@@ -1,4 +1,4 @@
-"""Which tensors of a training checkpoint are the network, and which are a copy of it."""
+"""Tell the network in a training checkpoint from its copies, such as an EMA, and from the rest."""
 
 from __future__ import annotations
 
@@ -7,102 +7,121 @@ from collections import defaultdict
 from itertools import takewhile
 from typing import NamedTuple
 
-from summarize.loaders.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.stored import StoredTensor
 from summarize.records.graph import is_within
 
-_TRAINING = frozenset(
+_TRAINING_WORDS = frozenset(
     "opt optim optimizer momentum grad gradient rng random callback scheduler scaler extra hyper "
     "hparam".split()
 )
-_COPY = frozenset({"ema", "swa", "shadow", "averaged", "avg", "best"})
-_USUAL_HOLDER = re.compile(r"(model|module|net|network)(_state(_dict)?)?|state_dict")
+_COPY_WORDS = frozenset({"ema", "swa", "shadow", "averaged", "avg", "best"})
+_MODEL_KEY = re.compile(r"(model|module|net|network)(_state(_dict)?)?|state_dict")
 _FLAT_TRAINING_STATE = re.compile(
     r"(optim|optimizer|(lr_)?scheduler|rng)(_states?)?\..*(?<!weight)(?<!bias)"
     r"|.*\b(exp_avg\w*|momentum_buffer|_extra_state)"
 )
-_LEARNED = re.compile(r"(?i)(?<!class_)weight|bias|kernel|embed|token")
+_PARAMETER_NAME = re.compile(r"(?i)(?<!class_)weight|bias|kernel|embed|token")
 
 
 class Parts(NamedTuple):
-    """`copies` are by their names. `rest` is what training needs, or someone kept beside it."""
+    """The tensors of a checkpoint, by what they are for."""
 
-    network: list[Stored]
-    copies: dict[str, list[Stored]]
-    rest: list[Stored]
+    network: list[StoredTensor]
+    copies: dict[str, list[StoredTensor]]  # of the network, by their names
+    rest: list[StoredTensor]  # the state of training, and whatever else was saved
 
 
-def divided(tensors: list[Stored]) -> Parts:
-    kept = [tensor for tensor in tensors if not _is_of_training(tensor)]
-    holder = next(
-        (t.keys[0] for t in kept if t.keys[1:] and _USUAL_HOLDER.fullmatch(t.keys[0])), ""
-    )
+def split_checkpoint(tensors: list[StoredTensor]) -> Parts:
+    kept = [tensor for tensor in tensors if not _is_training_state(tensor)]
+    # The top-level key that is usual for a network, such as "model", if the checkpoint has one.
+    dict_keys = dict.fromkeys(tensor.keys[0] for tensor in kept if len(tensor.keys) > 1)
+    model_key = next(filter(_MODEL_KEY.fullmatch, dict_keys), "")
+    other_keys = [key for key in dict_keys if model_key and key != model_key]
     copies = {}
-    for name in _possible_copies(kept, holder):
+    for name in _possible_copies(kept, other_keys):
         inside = [tensor for tensor in kept if is_within(tensor.name, name)]
         outside = [tensor for tensor in kept if not is_within(tensor.name, name)]
-        if inside and _repeats(name, inside, outside):
+        if inside and _is_copy(name, inside, outside):
             copies[name], kept = inside, outside
-    state_dicts = {tensor.keys[:-1] for tensor in kept if _shows_a_state_dict(tensor, holder)}
-    network = [t for t in kept if not state_dicts or t.keys[:-1] in state_dicts or t.is_parameter]
-    placed = {tensor for some in (network, *copies.values()) for tensor in some}
+    state_dicts = {tensor.keys[:-1] for tensor in kept if _is_in_state_dict(tensor, model_key)}
+    network = kept
+    if state_dicts:
+        network = [t for t in kept if t.keys[:-1] in state_dicts or t.is_parameter]
+    placed = set(network).union(*copies.values())
     return Parts(network, copies, [tensor for tensor in tensors if tensor not in placed])
 
 
-def _says(words: frozenset[str], name: str) -> bool:
-    """Whether one of them is a word of the name, in snake or camel case."""
-    own = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return any(word.lower().removesuffix("s") in words for word in own)
+def _has_word(name: str, words: frozenset[str]) -> bool:
+    """Whether a name in snake case or camel case has one of these words, or its plural."""
+    own_words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return any(word.lower().removesuffix("s") in words for word in own_words)
 
 
-def _is_of_training(tensor: Stored) -> bool:
-    """A dict's name is trusted, but a layer may have any name."""
+def _is_training_state(tensor: StoredTensor) -> bool:
+    """Whether the tensor belongs to an optimizer, a scheduler, a random generator or the like.
+
+    The keys of the dicts around it count as evidence. Its own name counts only if it does not look
+    like a layer's, because a layer may be called anything.
+    """
     *containers, name = tensor.keys
-    labels = containers if "." in name or _LEARNED.search(name) else tensor.keys
+    keys = containers if "." in name or _PARAMETER_NAME.search(name) else tensor.keys
     return (
         tensor.is_in_optimizer
-        or any(_says(_TRAINING, label) for label in labels)
+        or any(_has_word(key, _TRAINING_WORDS) for key in keys)
         or bool(_FLAT_TRAINING_STATE.fullmatch(name))
     )
 
 
-def _shows_a_state_dict(tensor: Stored, holder: str) -> bool:
-    """Whether the dict around it is one. Beside the usual `holder` that takes more proof."""
+def _is_in_state_dict(tensor: StoredTensor, model_key: str) -> bool:
+    """Whether this tensor shows that the dict around it is a state dict.
+
+    If the checkpoint has a `model_key`, a dict outside that key needs stronger evidence.
+    """
     *containers, name = tensor.keys
-    if "float" in tensor.dtype and holder in ("", tensor.keys[0]) and _LEARNED.search(name):
+    is_beside_model = model_key and tensor.keys[0] != model_key
+    if "float" in tensor.dtype and not is_beside_model and _PARAMETER_NAME.search(name):
         return True
-    is_of_a_layer = re.search(r"(^|\.)(weight|bias)", name) if holder else "." in name
-    is_packed = "_packed_params" in tensor.name  # which holds a tuple
-    return bool(is_of_a_layer or is_packed or (containers and tensor.is_parameter))
+    is_in_layer = re.search(r"(^|\.)(weight|bias)", name) if model_key else "." in name
+    is_quantized = "_packed_params" in tensor.name  # torch's quantized layers save a tuple there
+    return bool(is_in_layer or is_quantized or (containers and tensor.is_parameter))
 
 
-def _possible_copies(tensors: list[Stored], holder: str) -> list[str]:
-    """Innermost first: names that speak of an average, and the dicts beside the usual one."""
-    names = {t.keys[0]: None for t in tensors if holder and t.keys[1:] and t.keys[0] != holder}
+def _possible_copies(tensors: list[StoredTensor], other_keys: list[str]) -> list[str]:
+    """The `other_keys`, and the prefixes with a word such as "ema". The innermost come first."""
+    names = dict.fromkeys(other_keys)
     for tensor in tensors:
         *containers, name = tensor.keys
         # What lies in a numbered block is a layer, whatever it is called.
         path = [*containers, *takewhile(lambda part: not part.isdecimal(), name.split(".")[:-1])]
-        for at, part in enumerate(path):
-            if _says(_COPY, part) and "pool" not in part.lower():
-                names[".".join(path[: at + 1])] = None
+        for index, part in enumerate(path):
+            if _has_word(part, _COPY_WORDS) and "pool" not in part.lower():
+                names[".".join(path[: index + 1])] = None
     return sorted(names, key=lambda name: -name.count("."))
 
 
-def _repeats(name: str, copy: list[Stored], others: list[Stored]) -> bool:
-    """Whether most of the copy is among the others too: by shape, and by name if in doubt."""
-    names: dict[tuple[int, ...], list[str]] = defaultdict(list)
+def _is_copy(prefix: str, tensors: list[StoredTensor], others: list[StoredTensor]) -> bool:
+    """Whether most values of the `tensors` under `prefix` have a counterpart among the `others`.
+
+    A counterpart has the same shape. It must have the same name too, unless the prefix is a dict
+    with a name such as "ema".
+    """
+    names_by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
     for tensor in others:
-        names[tensor.shape].append(_letters(tensor.name))
-    repeated = [tensor for tensor in copy if tensor.shape in names]
-    is_a_dict = all(is_within(".".join(tensor.keys[:-1]), name) for tensor in copy)
-    if not (is_a_dict and _says(_COPY, name)):
-        ends = {t: _letters(t.name.removeprefix(name).removeprefix(".module.")) for t in repeated}
-        repeated = [t for t in repeated if any(n.endswith(ends[t]) for n in names[t.shape])]
-        if len(repeated) < min(3, len(others)):
+        names_by_shape[tensor.shape].append(_without_separators(tensor.name))
+
+    def has_same_name(tensor: StoredTensor) -> bool:
+        ending = _without_separators(tensor.name.removeprefix(prefix).removeprefix(".module."))
+        return any(name.endswith(ending) for name in names_by_shape[tensor.shape])
+
+    matched = [tensor for tensor in tensors if tensor.shape in names_by_shape]
+    is_dict = all(is_within(".".join(tensor.keys[:-1]), prefix) for tensor in tensors)
+    if not (is_dict and _has_word(prefix, _COPY_WORDS)):
+        matched = list(filter(has_same_name, matched))
+        if len(matched) < min(3, len(others)):
             return False
-    return 2 * sum(tensor.count for tensor in repeated) > sum(tensor.count for tensor in copy)
+    return 2 * sum(tensor.numel for tensor in matched) > sum(tensor.numel for tensor in tensors)
 
 
-def _letters(name: str) -> str:
-    """Some averages drop the dots from their names."""
+def _without_separators(name: str) -> str:
+    """The name without dots and underscores, which some EMA libraries drop or exchange."""
     return re.sub(r"[._]", "", name)

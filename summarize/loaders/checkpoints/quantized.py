@@ -1,97 +1,81 @@
-"""Quantized weights in a file, known by the names of the tensors that make them up."""
+"""Recognize the quantized weights in a file, by the names of the tensors that make them up."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from math import prod
 
-from summarize.loaders.checkpoints.stored import Stored
-
-Layer = Mapping[str, Stored]  # by the last words of their names
-Logical = tuple[tuple[int, ...], str]  # a shape, and what it is stored as
-
-# The layer's name, and then a word for its codes or for something that decodes them.
-_PIECE = re.compile(
-    r"(?:(.*?)[._])??(q?weight(?:[._](?:packed|shape|format|zero_point|g_idx|(?:global_)?scale\w*"
-    r"|(?:nested_)?(?:absmax|quant_map)|quant_state\.\w+))?|W_q|blocks"
-    r"|scales?|biases|q?zeros?|zero_point|g_idx|SCB|input_(?:global_)?scale)"
+from summarize.loaders.checkpoints.stored import StoredTensor
+from summarize.records.quantization import (
+    MXFP4,
+    PACKED_NAMES_IN_FILE,
+    SCALE_NAMES_IN_FILE,
+    bits_per_value,
 )
-_CODES = ("qweight", "weight_packed", "blocks", "W_q", "weight")
+
+Layer = dict[str, StoredTensor]  # the tensors of one weight, by the endings of their names
+
+_ENDINGS = "|".join([*PACKED_NAMES_IN_FILE, *SCALE_NAMES_IN_FILE])
+_LAYER_AND_ENDING = re.compile(rf"(?:(.*?)[._])??({_ENDINGS})")
 
 
-def unpacked(tensors: list[Stored]) -> tuple[list[Stored], list[str]]:
-    """Each packed weight as one tensor of its logical shape, and those that we cannot read."""
-    layers: dict[str, dict[str, Stored]] = defaultdict(dict)
+def merge_quantized(tensors: list[StoredTensor]) -> tuple[list[StoredTensor], list[str]]:
+    """Replace the tensors of each quantized weight with one, of the shape that the model sees.
+
+    Also returns the names of the weights that look quantized, in a format that we cannot read.
+    """
+    layers: dict[str, Layer] = defaultdict(dict)
     for tensor in tensors:
-        if found := _PIECE.fullmatch(tensor.name):
+        if found := _LAYER_AND_ENDING.fullmatch(tensor.name):
             layers[found[1]][found[2]] = tensor
-    changed: dict[Stored, Stored | None] = {}
+    merged: dict[StoredTensor, StoredTensor] = {}
+    absorbed: set[StoredTensor] = set()
     unknown = []
     for layer in layers.values():
-        codes = next((layer[name] for name in _CODES if name in layer), None)
-        if codes is None or not (_is_coded(codes) or "weight.absmax" in layer):
+        packed = next((layer[name] for name in PACKED_NAMES_IN_FILE if name in layer), None)
+        if packed is None or not (_looks_packed(packed) or "weight.absmax" in layer):
             continue
         try:
-            logical = next(filter(None, (scheme(codes, layer) for scheme in _SCHEMES)), None)
+            unpacked = _unpacked_shape_and_format(packed, layer)
         except (ValueError, LookupError, ZeroDivisionError):
-            logical = None
-        if logical is None:
-            unknown.append(codes.name)
-        shape, dtype = logical or (codes.shape, codes.dtype)
+            unpacked = None
+        if unpacked is None:
+            unknown.append(packed.name)
+        shape, dtype = unpacked or (packed.shape, packed.dtype)
         nbytes = sum(tensor.nbytes for tensor in layer.values())
-        changed |= dict.fromkeys(layer.values())
-        changed[codes] = replace(codes, shape=shape, dtype=dtype, nbytes=nbytes, is_parameter=True)
-    return list(filter(None, (changed.get(tensor, tensor) for tensor in tensors))), unknown
+        merged[packed] = replace(packed, shape=shape, dtype=dtype, nbytes=nbytes, is_parameter=True)
+        absorbed.update(tensor for tensor in layer.values() if tensor is not packed)
+    return [merged.get(tensor, tensor) for tensor in tensors if tensor not in absorbed], unknown
 
 
-def _is_coded(tensor: Stored) -> bool:
+def _looks_packed(tensor: StoredTensor) -> bool:
     is_narrow = re.match(r"u?int(8|16|32)|float[468](?!\d)", tensor.dtype)
     return bool(is_narrow) and len(tensor.shape) > 1
 
 
-def _bitsandbytes_4bit(codes: Stored, layer: Layer) -> Logical | None:
-    states = [json.loads(t.read()) for name, t in layer.items() if "quant_state" in name]
-    return (tuple(states[0]["shape"]), states[0]["quant_type"]) if states else None
-
-
-def _gptq_or_awq(codes: Stored, layer: Layer) -> Logical | None:
-    """They pack along different axes, but both have a zero point for each scale, packed alike."""
-    if "qzeros" not in layer:
-        return None
-    bits, outputs = 8 * layer["qzeros"].nbytes // layer["scales"].count, layer["scales"].shape[-1]
-    return (outputs, 8 * codes.nbytes // bits // outputs), f"int{bits}"
-
-
-def _compressed_tensors(codes: Stored, layer: Layer) -> Logical | None:
-    if "weight_shape" not in layer:
-        return None
-    data = layer["weight_shape"].read()
-    shape = tuple(memoryview(data).cast("q" if layer["weight_shape"].dtype == "int64" else "i"))
-    return shape, f"int{round(8 * codes.nbytes / prod(shape))}"
-
-
-def _four_bit_floats(codes: Stored, layer: Layer) -> Logical | None:
-    *rest, last = codes.shape
+def _unpacked_shape_and_format(
+    packed: StoredTensor, layer: Layer
+) -> tuple[tuple[int, ...], str] | None:
+    if states := [tensor for name, tensor in layer.items() if "quant_state" in name]:
+        state = json.loads(states[0].read())  # bitsandbytes, 4 bits
+        return tuple(state["shape"]), state["quant_type"]
+    if "qzeros" in layer:
+        # GPTQ and AWQ pack along different axes. But both have a zero point for each scale, and
+        # pack the zero points into as many bits as the weights.
+        bits = 8 * layer["qzeros"].nbytes // layer["scales"].numel
+        out_features = layer["scales"].shape[-1]
+        return (out_features, 8 * packed.nbytes // bits // out_features), f"int{bits}"
+    if sizes := layer.get("weight_shape"):  # compressed-tensors
+        shape = tuple(memoryview(sizes.read()).cast("q" if sizes.dtype == "int64" else "i"))
+        return shape, f"int{bits_per_value(packed.nbytes, shape)}"
+    # MXFP4 and NVFP4 have two values in a byte. MXFP4 also splits each row into blocks.
+    *outer, last = packed.shape
     if "blocks" in layer and "scales" in layer:
-        return (*rest[:-1], 2 * rest[-1] * last), "mxfp4"
-    if codes.dtype == "uint8" and layer.keys() & {"weight_scale_2", "weight_global_scale"}:
-        return (*rest, 2 * last), "nvfp4"
+        return (*outer[:-1], 2 * outer[-1] * last), MXFP4.name
+    if packed.dtype == "uint8" and layer.keys() & {"weight_scale_2", "weight_global_scale"}:
+        return (*outer, 2 * last), "nvfp4"
+    if packed is layer.get("weight") and packed.dtype.startswith(("int8", "float")):
+        return packed.shape, packed.dtype  # one element for each value
     return None
-
-
-def _one_code_a_weight(codes: Stored, layer: Layer) -> Logical | None:
-    is_plain = codes is layer.get("weight") and codes.dtype.startswith(("int8", "float"))
-    return (codes.shape, codes.dtype) if is_plain else None
-
-
-_SCHEMES: tuple[Callable[[Stored, Layer], Logical | None], ...] = (
-    _bitsandbytes_4bit,
-    _gptq_or_awq,
-    _compressed_tensors,
-    _four_bit_floats,
-    _one_code_a_weight,
-)

@@ -1,4 +1,4 @@
-"""Safetensors files, which start with a JSON table of their tensors. That is all we need."""
+"""Read the JSON header of a safetensors file, which lists its tensors. This needs no library."""
 
 from __future__ import annotations
 
@@ -7,52 +7,67 @@ import re
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from summarize.loaders.checkpoints.stored import Stored
+from summarize.loaders.checkpoints.stored import StoredTensor
 
-_LONGEST_TABLE = 100_000_000  # the format's own limit
-_FAMILIES = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_DTYPE_PREFIXES = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 
 
-def tensors_of(path: Path) -> list[Stored]:
+class _Entry(NamedTuple):
+    """One tensor in the header. `start` and `stop` count bytes from the end of the header."""
+
+    start: int
+    stop: int
+    name: str
+    shape: tuple[int, ...]
+    dtype: str  # by torch's name
+    bits: int
+
+
+def read_safetensors(path: Path) -> list[StoredTensor]:
+    """List the file's tensors, and check that their sizes add up to the file's."""
     size = path.stat().st_size
     try:
         length = int.from_bytes(_read(path, 0, 8), "little")
-        table = json.loads(_read(path, 8, length) if length < min(size, _LONGEST_TABLE) else b"")
-        table.pop("__metadata__", None)
-        entries = sorted(_entry(name, **entry) for name, entry in table.items())
+        if length >= min(size, _MAX_HEADER_BYTES):
+            raise ValueError(length)
+        header = json.loads(_read(path, 8, length))
+        header.pop("__metadata__", None)
+        entries = sorted(_entry(name, **entry) for name, entry in header.items())
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise ValueError(f"{path} is cut off, or not a safetensors file") from None
     tensors, end = [], 0
     for start, stop, name, shape, dtype, bits in entries:
+        nbytes = stop - start
         if start != end:
             raise ValueError(f"{path} is damaged: the data of {name!r} is out of place")
-        if 8 * (stop - start) != bits * prod(shape):
+        if 8 * nbytes != bits * prod(shape):
             raise ValueError(
                 f"{path} is damaged: {name!r} has {prod(shape):,} values of {dtype} "
-                f"in {stop - start:,} bytes"
+                f"in {nbytes:,} bytes"
             )
-        read = partial(_read, path, 8 + length + start, stop - start)
-        tensors.append(Stored((name,), shape, dtype, stop - start, read))
+        read = partial(_read, path, 8 + length + start, nbytes)
+        tensors.append(StoredTensor((name,), shape, dtype, nbytes, read))
         end = stop
-    if (whole := 8 + length + end) != size:
-        fault = "cut off" if size < whole else "damaged"
-        raise ValueError(f"{path} is {fault}: it has {size:,} bytes, and its table says {whole:,}")
+    if (total := 8 + length + end) != size:
+        fault = "cut off" if size < total else "damaged"
+        raise ValueError(f"{path} is {fault}: it has {size:,} bytes, and its table says {total:,}")
     return tensors
 
 
 def _entry(
-    name: str, /, dtype: str, shape: list[int], data_offsets: list[int], **_: Any
-) -> tuple[int, int, str, tuple[int, ...], str, int]:
+    name: str, /, dtype: str, shape: list[int], data_offsets: list[int], **_: object
+) -> _Entry:
     if not all(type(number) is int and number >= 0 for number in (*shape, *data_offsets)):
         raise ValueError(name)
     start, stop = data_offsets
     if dtype == "BOOL":
-        return start, stop, name, tuple(shape), "bool", 8
-    family, bits, rest = re.split(r"(\d+)", dtype, maxsplit=1)
-    in_torch = f"{_FAMILIES.get(family, family)}{bits}{rest}".lower()
-    return start, stop, name, tuple(shape), in_torch, int(bits)
+        return _Entry(start, stop, name, tuple(shape), "bool", 8)
+    prefix, bits, suffix = re.split(r"(\d+)", dtype, maxsplit=1)  # as in F8_E4M3
+    torch_name = f"{_DTYPE_PREFIXES.get(prefix, prefix)}{bits}{suffix}".lower()
+    return _Entry(start, stop, name, tuple(shape), torch_name, int(bits))
 
 
 def _read(path: Path, start: int, length: int) -> bytes:

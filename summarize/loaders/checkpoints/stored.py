@@ -8,16 +8,17 @@ from math import prod
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    """`keys` lead to it through dicts and lists. The last is its name in a state dict."""
+class StoredTensor:
+    """The place, shape and size of one tensor in a checkpoint. Its values are read on demand."""
 
+    # The path to it through dicts and lists. The last key is its name in a state dict.
     keys: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: str
     nbytes: int
-    read: Callable[[], bytes] = bytes  # for the few small ones that describe others
-    memory: Hashable = field(default_factory=object)  # equal for tied tensors
-    is_parameter: bool | None = None  # if the file tells
+    read: Callable[[], bytes] = bytes  # only for the few small tensors that describe others
+    storage_id: Hashable = field(default_factory=object)  # equal for tied tensors
+    is_parameter: bool | None = None  # None if the file does not tell
     is_in_optimizer: bool = False
 
     @property
@@ -25,5 +26,5 @@ class Stored:
         return ".".join(self.keys)
 
     @property
-    def count(self) -> int:
+    def numel(self) -> int:
         return prod(self.shape)

@@ -1,4 +1,4 @@
-"""Trying the forms of a model's inputs, in shape-only passes, until one goes through."""
+"""Search for inputs that a model accepts, by running it on shape-only tensors again and again."""
 
 from __future__ import annotations
 
@@ -6,23 +6,25 @@ import heapq
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 from summarize.capture.forward import RunOptions, RunResult
 from summarize.capture.input_search import inputs_behind, run_mending_inputs
 from summarize.capture.inputs import prepare_inputs
 from summarize.engine.tensors.meta import Shape
 from summarize.loaders.inputs import auxiliary
-from summarize.loaders.inputs.corrections import mended
-from summarize.loaders.inputs.interface import Declared, Medium, medium_of
-from summarize.loaders.inputs.shapes import shapes_for
+from summarize.loaders.inputs.auxiliary import Placeholders, Shapes
+from summarize.loaders.inputs.corrections import corrected_shapes
+from summarize.loaders.inputs.interface import Modality, ModelInterface, modality_of
+from summarize.loaders.inputs.shapes import likely_shapes
 from summarize.records import symptoms
+from summarize.records.failure import Failure
 from summarize.records.graph import Graph, lineage
 
-_MOST_TRIES = 40
-_SETUP = RunOptions("eval")
+_MAX_ATTEMPTS = 40
+# Prefixes of optional arguments that a model may need, though its error does not name them.
 _MAY_HELP = (
     "guidance",
     "class_labels",
@@ -34,6 +36,7 @@ _MAY_HELP = (
     "visual_",
     "image_attention_mask",
 )
+# Prefixes of arguments that we never pass, even if an error names them.
 _NEVER_ADDED = (
     "inputs_embeds",
     "labels",
@@ -44,178 +47,237 @@ _NEVER_ADDED = (
     "return_",
 )
 
-# For each input its shape, or for one that describes others the number of its form.
-Plan = Mapping[str, Shape | int]
+# One point of the search. It has a shape for each input, except for a mask or the like, whose
+# value depends on the others. For that it has an index into `auxiliary.likely_values`.
+Candidate = Mapping[str, Shape | int]
 
 
-@dataclass(frozen=True)
-class Guess:
-    """Inputs of which the size is enough, and those whose values matter."""
+class GuessedInputs(NamedTuple):
+    """Arguments for `forward`: those of which a shape is enough, and those whose values matter."""
 
-    sizes: dict[str, Shape]
-    data: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Trial:
-    plan: Plan
-    guess: Guess
-    run: RunResult
-    counts: dict[Medium, int]
+    shapes: dict[str, Shape]
+    data: dict[str, object]
 
 
-class Search:
-    """Best first: it goes on from whichever plan took the model furthest."""
+class Attempt(NamedTuple):
+    """A candidate, the inputs that were made from it, and how the model ran on them."""
 
-    def __init__(self, declared: Declared, given: Mapping[str, Shape], batch: int) -> None:
-        self._declared, self._given, self._batch = declared, given, batch
+    candidate: Candidate
+    placeholders: Placeholders
+    inputs: GuessedInputs
+    result: RunResult
 
-    def run(self, names: list[str], *, with_all_towers: bool = True) -> Trial:
-        """The first trial that goes through, or else the one that came furthest."""
-        names = names + list(filter(auxiliary.is_essential, self._declared.arguments))
-        first: Plan = {**{name: self._options(name, {})[0] for name in names}, **self._given}
-        order = itertools.count()
-        pending: list[tuple[tuple[int, ...], int, Plan]] = [((), next(order), first)]
-        trials: list[Trial] = []
-        while pending and len(trials) < _MOST_TRIES:
-            plan = heapq.heappop(pending)[2]
-            if any(plan == trial.plan for trial in trials):
+
+class _Progress(NamedTuple):
+    """How far the model ran. Greater is better."""
+
+    succeeded: bool
+    layers: int
+    steps: int
+
+
+class InputSearch:
+    """A best-first search: it varies whichever candidate took the model furthest.
+
+    The shapes in `fixed` are never varied.
+    """
+
+    def __init__(self, interface: ModelInterface, fixed: Shapes, batch: int) -> None:
+        self._interface, self._fixed, self._batch = interface, fixed, batch
+
+    def run(self, names: list[str], *, reach_all_towers: bool = True) -> Attempt:
+        """Start from these arguments. Return the first attempt that succeeds, or the furthest.
+
+        With `reach_all_towers`, go on after a success if a video might run more of the model.
+        """
+        names = names + list(filter(auxiliary.is_usually_needed, self._interface.arguments))
+        first: Candidate = {**{name: self._choices(name, {})[0] for name in names}, **self._fixed}
+        order = itertools.count()  # breaks ties: first in, first out
+        queue: list[tuple[tuple[int, ...], int, Candidate]] = [((), next(order), first)]
+        attempts: list[Attempt] = []
+        while queue and len(attempts) < _MAX_ATTEMPTS:
+            _, _, candidate = heapq.heappop(queue)
+            if any(candidate == attempt.candidate for attempt in attempts):
                 continue
-            trial = self._try(plan)
-            trials.append(trial)
-            wants_more = with_all_towers and self._has_more_to_show(trial)
-            if trial.run.failure is None and not wants_more:
-                return trial
-            rank = tuple(-figure for figure in _progress(trial))
-            for plan in self._neighbours(trial):
-                heapq.heappush(pending, (rank, next(order), plan))
-        return max(trials, key=_progress)
+            attempt = self._try(candidate)
+            attempts.append(attempt)
+            if failure := attempt.result.failure:
+                following = self._after_failure(attempt, failure)
+            else:
+                following = self._with_video(attempt) if reach_all_towers else []
+                if not following:
+                    return attempt
+            priority = tuple(-figure for figure in _progress(attempt))
+            for candidate in following:
+                heapq.heappush(queue, (priority, next(order), candidate))
+        return max(attempts, key=_progress)
 
-    def guess(self, plan: Plan, counts: dict[Medium, int], given: Mapping[str, Shape]) -> Guess:
-        sizes = {name: shape for name, shape in plan.items() if not isinstance(shape, int)}
-        if counts:
-            *rest, length = sizes["input_ids"]
-            sizes["input_ids"] = (*rest, length + sum(counts.values()))
-        sizes |= given
-        plan = {name: form for name, form in plan.items() if name not in given}
-        data = {}
-        if counts:
-            data["input_ids"] = auxiliary.text_with(sizes["input_ids"], counts, self._declared)
-        for name, number in plan.items():
-            if isinstance(number, int):
-                values = auxiliary.values_for(name, sizes, counts, self._declared) or []
-                data |= {name: values[number]} if number < len(values) else {}
-        return Guess({name: shape for name, shape in sizes.items() if name not in data}, data)
+    def inputs_for(
+        self, candidate: Candidate, placeholders: Placeholders, given: Shapes
+    ) -> GuessedInputs:
+        """Make the inputs that a candidate describes. The `given` shapes override its own."""
+        shapes = _shapes_in(candidate)
+        if placeholders:
+            *batch, length = shapes["input_ids"]
+            shapes["input_ids"] = (*batch, length + sum(placeholders.values()))
+        shapes |= given
+        data: dict[str, object] = {}
+        if placeholders:
+            text = shapes["input_ids"]
+            data["input_ids"] = auxiliary.token_ids(text, placeholders, self._interface)
+        for name, index in candidate.items():
+            if isinstance(index, int) and name not in given:
+                values = auxiliary.likely_values(name, shapes, placeholders, self._interface)
+                if values and index < len(values):
+                    data[name] = values[index]
+        return GuessedInputs({name: s for name, s in shapes.items() if name not in data}, data)
 
-    def _options(self, name: str, sizes: Mapping[str, Shape]) -> list[Shape | int]:
-        values = auxiliary.values_for(name, sizes or {"": (1, 1)}, {}, self._declared)
+    def _choices(self, name: str, shapes: Shapes) -> list[Shape | int]:
+        """What a candidate can have for this argument, beside inputs of these shapes."""
+        values = auxiliary.likely_values(name, shapes or {"": (1, 1)}, {}, self._interface)
         if values is None:
-            return list(shapes_for(name, self._declared, self._batch))
-        return list(range(len(values) + 1))  # the last leaves it out
+            return list(likely_shapes(name, self._interface, self._batch))
+        return list(range(len(values) + 1))  # the last index leaves the argument out
 
-    def _try(self, plan: Plan) -> Trial:
-        """Media take one token each at first, and then as many as their towers gave vectors."""
-        declared = self._declared
-        media = [medium for name in plan if (medium := medium_of(name)) not in (None, "text")]
-        has_places = "image_embeds_position_mask" in declared.arguments
-        counts: dict[Medium, int] = {
-            medium: 1
-            for medium in media
-            if medium and "input_ids" in plan
-            if has_places or declared.token_for(medium) is not None
-        }
-        for _ in range(len(counts) + 1):
-            guess = self.guess(plan, counts, {})
-            inputs = prepare_inputs(declared.model, guess.sizes or None, None, guess.data, None)
+    def _try(self, candidate: Candidate) -> Attempt:
+        """Run the model on a candidate, and repeat until the text has the right placeholders.
+
+        Each modality gets one placeholder token at first, and then one for each embedding that its
+        tower made.
+        """
+        model = self._interface.model
+        placeholders = dict.fromkeys(self._modalities_in_text(candidate), 1)
+        for _ in range(len(placeholders) + 1):
+            guessed = self.inputs_for(candidate, placeholders, {})
+            inputs = prepare_inputs(model, guessed.shapes or None, None, guessed.data, None)
             assert inputs is not None
-            run, _ = run_mending_inputs(
-                declared.model, replace(inputs, batch_was_added=True), _SETUP
-            )
-            trial = Trial(plan, guess, run, counts)
-            counts = {m: self._vectors(trial, m) or n for m, n in counts.items()}
-            if counts == trial.counts and run.failure and len(counts) == 1:
-                asked = symptoms.tokens_expected(run.failure.error)
-                counts = dict.fromkeys(counts, asked) if asked else counts
-            if counts == trial.counts:
+            inputs = replace(inputs, batch_was_added=True)  # or a failure would add a batch axis
+            result, _ = run_mending_inputs(model, inputs, RunOptions("eval"))
+            attempt = Attempt(candidate, placeholders, guessed, result)
+            placeholders = self._placeholders_needed(attempt)
+            if placeholders == attempt.placeholders:
                 break
-        return trial
+        return attempt
 
-    def _vectors(self, trial: Trial, medium: Medium) -> int:
-        """How many of the text's width the medium has become, before it meets the text."""
-        graph, width = trial.run.graph, self._declared.width
-        own = _downstream(graph, {name for name in trial.plan if medium_of(name) == medium})
-        own -= _downstream(graph, {"input_ids"}) | {
-            n.name for n in graph.nodes if n.kind == "output"
+    def _modalities_in_text(self, candidate: Candidate) -> Iterator[Modality]:
+        """Yield the modalities of the inputs for which the text must have placeholder tokens."""
+        if "input_ids" not in candidate:
+            return
+        has_position_mask = "image_embeds_position_mask" in self._interface.arguments
+        for modality in map(modality_of, candidate):
+            if modality is None or modality == "text":
+                continue
+            if has_position_mask or self._interface.placeholder_token(modality) is not None:
+                yield modality
+
+    def _placeholders_needed(self, attempt: Attempt) -> dict[Modality, int]:
+        needed = {
+            modality: self._count_embeddings(attempt, modality) or count
+            for modality, count in attempt.placeholders.items()
         }
+        failure = attempt.result.failure
+        # If the graph tells nothing new, the error may name the number.
+        is_stuck = needed == attempt.placeholders and len(needed) == 1
+        if failure and is_stuck and (expected := symptoms.tokens_expected(failure.error)):
+            return dict.fromkeys(needed, expected)
+        return needed
+
+    def _count_embeddings(self, attempt: Attempt, modality: Modality) -> int:
+        """How many vectors of the text's width a modality became, before it met the text."""
+        graph = attempt.result.graph
+        width = self._interface.setting("hidden_size d_model", "text")
+        inputs = {name for name in attempt.candidate if modality_of(name) == modality}
+        before_text = _downstream(graph, inputs) - _downstream(graph, {"input_ids"})
         for node in reversed(graph.nodes):
-            shapes = [
-                t.shape for t in node.outputs if node.name in own and t.shape[-1:] == (width,)
-            ]
-            if shapes:
-                return sum(prod(shape[:-1]) for shape in shapes) // self._batch
+            if node.name in before_text and node.kind != "output":
+                shapes = [output.shape for output in node.outputs if output.shape[-1:] == (width,)]
+                if shapes:
+                    return sum(prod(shape[:-1]) for shape in shapes) // self._batch
         return 0
 
-    def _has_more_to_show(self, trial: Trial) -> bool:
-        return any(idle_towers(self._declared, trial.run.graph)) and bool(self._unused(trial))
-
-    def _unused(self, trial: Trial) -> list[str]:
-        unused = (name for name in self._declared.arguments if name not in trial.plan)
-        return [name for name in unused if medium_of(name) == "video"]
-
-    def _neighbours(self, trial: Trial) -> Iterator[Plan]:
-        """Plans that differ in one input, those that the failure points to first."""
-        plan, failure = trial.plan, trial.run.failure
-        sizes = {name: shape for name, shape in plan.items() if not isinstance(shape, int)}
-
-        def varied(name: str) -> list[Plan]:
-            options = self._options(name, sizes)
-            if failure and name in sizes:
-                axes = len(sizes[name]) if _progress(trial)[1] > 1 else None  # as layers took it
-                axes = symptoms.axes_expected(failure.error) or axes
-                options.sort(key=lambda shape: isinstance(shape, int) or len(shape) != axes)
-            return [{**plan, name: option} for option in options]
-
-        def plan_with(name: str, shape: Shape) -> Plan:
-            """Pictures of one size, such as an example and a query, keep one size."""
-            is_picture = medium_of(name) == "image"
-            alike = [n for n in free if is_picture and sizes.get(n) == sizes[name]]
-            return {**plan, **dict.fromkeys([name, *alike], shape)}
-
-        if failure is None:
-            yield from (varied(name)[0] for name in self._unused(trial))
-            return
-        words = set(re.findall(r"\w+", f"{failure.error} {failure.line or ''}"))
-        unused = [name for name in self._declared.arguments if name not in plan]
-        added = [name for name in unused if name in words and not name.startswith(_NEVER_ADDED)]
-        if "None" in str(failure.error) or not failure.function:
-            added += [name for name in unused if name.startswith(_MAY_HELP)]
-        suspects = {*inputs_behind(trial.run.graph, failure), *words}
-        free = sorted((n for n in plan if n not in self._given), key=lambda n: n not in suspects)
-        columns = [[p for p in varied(name) if p != plan] for name in added + free]
-        columns[len(added) : len(added)] = [
-            [plan_with(name, shape) for shape in mended(name, sizes[name], failure, self._declared)]
-            for name in free
-            if name in sizes
+    def _with_video(self, attempt: Attempt) -> list[Candidate]:
+        """Candidates that add a video to a successful attempt, if a tower did not run in it."""
+        if not idle_towers(self._interface, attempt.result.graph):
+            return []
+        candidate = attempt.candidate
+        return [
+            {**candidate, name: self._choices(name, _shapes_in(candidate))[0]}
+            for name in self._interface.arguments
+            if name not in candidate and modality_of(name) == "video"
         ]
-        yield from filter(None, itertools.chain(*itertools.zip_longest(*columns)))
+
+    def _after_failure(self, attempt: Attempt, failure: Failure) -> list[Candidate]:
+        """Candidates that differ from a failed one in one input, the most promising first."""
+        candidate = attempt.candidate
+        words = set(re.findall(r"\w+", f"{failure.error} {failure.line or ''}"))
+        absent = [name for name in self._interface.arguments if name not in candidate]
+        to_add = [name for name in absent if name in words and not name.startswith(_NEVER_ADDED)]
+        if "None" in str(failure.error) or not failure.function:
+            to_add += [name for name in absent if name.startswith(_MAY_HELP)]
+        suspects = {*inputs_behind(attempt.result.graph, failure), *words}
+        to_vary = [name for name in candidate if name not in self._fixed]
+        to_vary.sort(key=lambda name: name not in suspects)
+        groups = [
+            *(self._with_other_choices(attempt, failure, name) for name in to_add),
+            *(self._with_corrections(candidate, failure, name) for name in to_vary),
+            *(self._with_other_choices(attempt, failure, name) for name in to_vary),
+        ]
+        # Take the first of each group, then the second of each, and so on.
+        return [other for tier in itertools.zip_longest(*groups) for other in tier if other]
+
+    def _with_other_choices(self, attempt: Attempt, failure: Failure, name: str) -> list[Candidate]:
+        """Candidates with each other choice for `name`, first those with the likely axes."""
+        shapes = _shapes_in(attempt.candidate)
+        choices = self._choices(name, shapes)
+        if name in shapes:
+            axes = symptoms.axes_expected(failure.error)
+            if not axes and _progress(attempt).layers > 1:
+                axes = len(shapes[name])  # some layers took it with this many
+            choices.sort(key=lambda choice: isinstance(choice, int) or len(choice) != axes)
+        current = attempt.candidate.get(name)
+        return [{**attempt.candidate, name: choice} for choice in choices if choice != current]
+
+    def _with_corrections(
+        self, candidate: Candidate, failure: Failure, name: str
+    ) -> list[Candidate]:
+        """Candidates in which `name` has a shape that the error asks for."""
+        shape = candidate[name]
+        if isinstance(shape, int):
+            return []
+        names = [name]
+        if modality_of(name) == "image":
+            # Images of one size, such as an example and a query, keep one size.
+            names = [n for n in candidate if n not in self._fixed and candidate[n] == shape]
+        corrections = corrected_shapes(name, shape, failure, self._interface)
+        return [{**candidate, **dict.fromkeys(names, corrected)} for corrected in corrections]
 
 
-def idle_towers(declared: Declared, graph: Graph) -> Iterator[str]:
-    """The parts that are models of their own, and of which nothing ran."""
-    busy = {holder for call in graph.calls for holder in lineage(call.module)}
-    for path, module in declared.model.named_modules():
-        is_tower = hasattr(module, "main_input_name") and any(True for _ in module.parameters())
-        if is_tower and path not in busy and path.rpartition(".")[0] in busy:
-            yield path
+def idle_towers(interface: ModelInterface, graph: Graph) -> list[str]:
+    """The paths of the submodels, such as a vision tower, that have weights and did not run."""
+    ran = {path for call in graph.calls for path in lineage(call.module)}
+    return [
+        path
+        for path, module in interface.model.named_modules()
+        if path not in ran and path.rpartition(".")[0] in ran
+        if hasattr(module, "main_input_name") and list(module.parameters())
+    ]
 
 
-def _progress(trial: Trial) -> tuple[bool, int, int]:
-    nodes = trial.run.graph.nodes
-    layers = sum(node.kind == "layer" for node in nodes)
-    return trial.run.failure is None, layers, sum(node.kind != "input" for node in nodes)
+def _shapes_in(candidate: Candidate) -> dict[str, Shape]:
+    return {name: shape for name, shape in candidate.items() if not isinstance(shape, int)}
+
+
+def _progress(attempt: Attempt) -> _Progress:
+    nodes = attempt.result.graph.nodes
+    return _Progress(
+        succeeded=attempt.result.failure is None,
+        layers=sum(node.kind == "layer" for node in nodes),
+        steps=sum(node.kind != "input" for node in nodes),
+    )
 
 
 def _downstream(graph: Graph, inputs: set[str]) -> set[str]:
+    """The names of these inputs, and of every node that depends on one of them."""
     reached = set(inputs)
     for node in graph.nodes:
         if not reached.isdisjoint(node.sources):

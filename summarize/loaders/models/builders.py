@@ -1,4 +1,7 @@
-"""Models of timm, transformers and diffusers, on the meta device."""
+"""Build a model of timm, transformers or diffusers on the meta device, where it has no weights.
+
+In each function, `saved` is the content of the model's config.json, and `settings` override it.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +11,26 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from summarize.capture.inputs import parameters_of, positional_names
-from summarize.loaders.models.loaded import Built
+from summarize.loaders.models.loaded import LoadedModel
 from summarize.loaders.models.quantization import mark_quantized
+from summarize.loaders.models.repository import Config, unreadable_config
 from summarize.process.libraries import library
 from summarize.records import symptoms
+from summarize.records.messages import Message
 
-# Others need a GPU to be built, or name kernels on the hub, which are remote code.
-_OWN_KERNELS = {
+# Other implementations need a GPU to be built, or name kernels on the hub, which are remote code.
+_TORCH_IMPLEMENTATIONS = {
     "attn_implementation": ("eager", "sdpa"),
     "experts_implementation": ("eager", "grouped_mm", "batched_mm"),
 }
-_FOR_TASKS = {
+_AUTO_CLASSES = {  # by peft's `task_type`
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
     "SEQ_CLS": "AutoModelForSequenceClassification",
@@ -32,128 +38,143 @@ _FOR_TASKS = {
     "QUESTION_ANS": "AutoModelForQuestionAnswering",
     "FEATURE_EXTRACTION": "AutoModel",
 }
-_MEDIA_TOKEN = r"(image|video|audio)_token_(id|index)"
+_PLACEHOLDER_TOKEN = r"(image|video|audio)_token_(id|index)"
 
 
-class _KeepIntegers(TorchFunctionMode):
-    """A stride or a padding that a layer keeps in a tensor would lose its value on `meta`."""
+class _IntegersOnCpu(TorchFunctionMode):
+    """Puts `torch.tensor(3)` on the CPU: on `meta`, a stride or a padding would lose its value."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_integer = func is torch.tensor and args and type(args[0]) is int
-        return func(*args, **(kwargs or {}) | ({"device": "cpu"} if is_integer else {}))
+        kwargs = dict(kwargs or {})
+        if func is torch.tensor and args and type(args[0]) is int:
+            kwargs["device"] = "cpu"
+        return func(*args, **kwargs)
 
 
-def from_timm(name: str, settings: dict[str, Any]) -> Built:
+def from_timm(name: str, settings: Config) -> LoadedModel:
     timm = library("timm")
     if ":" not in name and not timm.is_model(name):
-        near = difflib.get_close_matches(name, timm.list_models())
-        raise ValueError(f"timm has no model {name!r}" + f"; try {', '.join(near)}" * bool(near))
+        similar = difflib.get_close_matches(name, timm.list_models())
+        hint = f"; try {', '.join(similar)}" if similar else ""
+        raise ValueError(f"timm has no model {name!r}{hint}")
     try:
         with torch.device("meta"):
             model = timm.create_model(name, **settings)
-    except (NotImplementedError, RuntimeError):  # a few compute their widths with tensors
+    except RuntimeError:  # a few compute their widths with tensors
         model = timm.create_model(name, **settings)
     channels, *size = model.pretrained_cfg["input_size"]
     size = settings.get("img_size", size)
-    size = [size, size] if isinstance(size, int) else size
+    if isinstance(size, int):
+        size = [size, size]
     shape = (1, settings.get("in_chans", channels), *size)
-    return Built(model, True, {positional_names(model, 1)[0]: shape})
+    return LoadedModel(model, is_new=True, default_shapes={positional_names(model, 1)[0]: shape})
 
 
-def from_diffusers(name: str, saved: dict[str, Any], settings: dict[str, Any]) -> Built:
+def from_diffusers(name: str, saved: Config, settings: Config) -> LoadedModel:
     diffusers = library("diffusers")
-    kind = _class_in(diffusers, [saved["_class_name"]], diffusers.ModelMixin)
-    if kind is None:
+    model_class = _find_class(diffusers, [saved["_class_name"]], diffusers.ModelMixin)
+    if model_class is None:
         raise ValueError(
             f"{name} holds a {saved['_class_name']}, which is no model of diffusers "
             f"{diffusers.__version__}, and summarize runs no remote code"
         )
-    _refuse_typos(name, settings.keys() - parameters_of(kind.__init__).keys())
+    _refuse_unknown_settings(name, settings.keys() - parameters_of(model_class.__init__).keys())
     saved = dict(saved)
     quantization = saved.pop("quantization_config", None)
     with torch.device("meta"):
-        model = kind.from_config(saved, **settings)
-    return Built(model, True, notes=mark_quantized(model, quantization), declaring=model)
+        model = model_class.from_config(saved, **settings)
+    notes = mark_quantized(model, quantization)
+    return LoadedModel(model, is_new=True, notes=tuple(notes), hf_model=model)
 
 
 def from_transformers(
-    name: str, saved: dict[str, Any], settings: dict[str, Any], task: str | None = None
-) -> Built:
-    """`task` is peft's name for the head that it is to have."""
+    name: str, saved: Config, settings: Config, task: str | None = None
+) -> LoadedModel:
+    """Build the class that the configuration names, or one with the head for peft's `task`."""
     transformers = library("transformers")
-    kernels, notes = _kernels(saved | settings)
-    others = {key: value for key, value in settings.items() if key not in kernels}
-    config = _configuration(name, saved, others)
-    for key, kernel in kernels.items():
-        setattr(config, f"_{key}", kernel)
-    _bring_media_tokens_into_vocabulary(config)
-    named = config.architectures or ()
-    kind = _class_in(transformers, named, transformers.PreTrainedModel)
-    auto = getattr(transformers, _FOR_TASKS.get(task or "", "AutoModel"))
-    # A model that generates is loaded by its own class, which may have towers that `auto` lacks.
-    has_the_head = kind and (
-        task not in _FOR_TASKS or (task.endswith("LM") and kind.can_generate())
+    others = {key: value for key, value in settings.items() if key not in _TORCH_IMPLEMENTATIONS}
+    config = _read_config(name, saved, others)
+    notes = _use_torch_implementations(config, saved | settings)
+    _move_placeholders_into_vocabulary(config)
+    architectures = config.architectures or ()
+    model_class = _find_class(transformers, architectures, transformers.PreTrainedModel)
+    auto_class = getattr(transformers, _AUTO_CLASSES.get(task or "", "AutoModel"))
+    # A model that generates is built by its own class, which may have a vision or audio tower
+    # that the auto class lacks.
+    has_right_head = model_class is not None and (
+        task not in _AUTO_CLASSES or (task.endswith("LM") and model_class.can_generate())
     )
-    with torch.device("meta"), _KeepIntegers():
-        if kind and has_the_head:
-            model = kind._from_config(config)
+    with torch.device("meta"), _IntegersOnCpu():
+        if has_right_head:
+            model = model_class._from_config(config)
         else:
-            model = auto.from_config(config, trust_remote_code=False)
-    if named and not kind and not task:
-        notes += (
-            f"transformers {transformers.__version__} has no {', '.join(named)}, so this is "
-            f"{type(model).__name__}, without any head that it adds.",
+            model = auto_class.from_config(config, trust_remote_code=False)
+    if architectures and model_class is None and not task:
+        note = (
+            f"transformers {transformers.__version__} has no {', '.join(architectures)}, so this "
+            f"is {type(model).__name__}, without any head that it adds."
         )
+        notes.append(Message("source", note))
     notes += mark_quantized(model, getattr(config, "quantization_config", None))
-    return Built(model, True, notes=notes, declaring=model)
+    return LoadedModel(model, is_new=True, notes=tuple(notes), hf_model=model)
 
 
-def _configuration(name: str, saved: dict[str, Any], settings: dict[str, Any]) -> Any:
-    with TemporaryDirectory() as folder:  # only its reader knows transformers' older formats
+def _read_config(name: str, saved: Config, settings: Config) -> Any:
+    """Return a `PreTrainedConfig`. It goes through a file: only that reader knows older formats."""
+    with TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(saved), encoding="ascii")
         try:
-            config, unknown = library("transformers").AutoConfig.from_pretrained(
+            config, unused = library("transformers").AutoConfig.from_pretrained(
                 folder, trust_remote_code=False, return_unused_kwargs=True, **settings
             )
         except Exception as error:  # its validators raise classes of their own
-            reason = " ".join(str(error).replace(folder, name).strip().split("\n\n")[0].split())
+            first_paragraph = str(error).replace(folder, name).strip().split("\n\n")[0]
+            reason = " ".join(first_paragraph.split())
             if symptoms.needs_remote_code(error):
                 reason = "it needs code of its own, and summarize runs no remote code"
-            raise ValueError(f"cannot read the configuration of {name}: {reason}") from error
-    _refuse_typos(name, settings.keys() & unknown.keys())
+            raise unreadable_config(name, reason) from error
+    _refuse_unknown_settings(name, settings.keys() & unused.keys())
     config.name_or_path = name
     return config
 
 
-def _bring_media_tokens_into_vocabulary(config: Any) -> None:
-    """Which token stands for an image changes no figure, but one that has no embedding fails."""
-    size = getattr(config.get_text_config(), "vocab_size", None) or 0
-    names = [name for name in vars(config) if re.fullmatch(_MEDIA_TOKEN, name)]
-    for spare, name in zip(reversed(range(size)), names):
-        token = getattr(config, name)
-        if token is None or (isinstance(token, int) and not 0 <= token < size):
-            setattr(config, name, spare)
-
-
-def _kernels(asked: dict[str, Any]) -> tuple[dict[str, str | None], tuple[str, ...]]:
-    """None stands for transformers' default."""
-    kernels, notes = {}, []
-    for key, own in _OWN_KERNELS.items():
-        kernel = asked.get(key, asked.get(f"_{key}"))
-        kernels[key] = kernel if kernel in own else None
-        if kernel and kernel not in own:
-            notes.append(
-                f"{key} is {kernel}, which is not one of torch's own ({', '.join(own)}), so "
+def _use_torch_implementations(config: Any, asked: Config) -> list[Message]:
+    """Set the implementations of attention and experts. Return a note for each that is refused."""
+    notes = []
+    for key, allowed in _TORCH_IMPLEMENTATIONS.items():
+        chosen = asked.get(key, asked.get(f"_{key}"))
+        setattr(config, f"_{key}", chosen if chosen in allowed else None)  # None is the default
+        if chosen and chosen not in allowed:
+            note = (
+                f"{key} is {chosen}, which is not one of torch's own ({', '.join(allowed)}), so "
                 "transformers' default stands in for it. The memory may differ."
             )
-    return kernels, tuple(notes)
+            notes.append(Message("source", note))
+    return notes
 
 
-def _class_in(package: Any, names: Iterable[str], base: type) -> Any:
-    found = (getattr(package, str(name), None) for name in names)
-    return next((kind for kind in found if isinstance(kind, type) and issubclass(kind, base)), None)
+def _move_placeholders_into_vocabulary(config: Any) -> None:
+    """Give the tokens that stand for images, video and audio ids that the embedding has.
+
+    Which id they have changes no figure, but one outside the vocabulary makes `forward` fail.
+    """
+    vocab_size = getattr(config.get_text_config(), "vocab_size", None) or 0
+    names = [name for name in vars(config) if re.fullmatch(_PLACEHOLDER_TOKEN, name)]
+    for spare_id, name in zip(reversed(range(vocab_size)), names):
+        token = getattr(config, name)
+        if token is None or (isinstance(token, int) and not 0 <= token < vocab_size):
+            setattr(config, name, spare_id)
 
 
-def _refuse_typos(name: str, typos: set[str]) -> None:
-    if typos:
-        raise ValueError(f"the configuration of {name} has no setting {', '.join(sorted(typos))}")
+def _find_class(package: ModuleType, names: Iterable[str], base: type) -> Any:
+    """The first of the named classes that the package has and that extends `base`, or None."""
+    for name in names:
+        found = getattr(package, str(name), None)
+        if isinstance(found, type) and issubclass(found, base):
+            return found
+    return None
+
+
+def _refuse_unknown_settings(name: str, unknown: set[str]) -> None:
+    if unknown:
+        raise ValueError(f"the configuration of {name} has no setting {', '.join(sorted(unknown))}")

@@ -9,18 +9,46 @@ import itertools
 import operator
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+
+from torch import nn
+
+from summarize.capture.callables import as_module
+from summarize.loaders.models.loaded import LoadedModel
 
 
-def model_in(place: str, name: str, settings: dict[str, Any]) -> tuple[Any, bool]:
-    """The model, and whether we made it."""
-    from torch import nn
+def from_code(source: str, name: str, settings: dict[str, object]) -> LoadedModel:
+    """Import the module or file `source`, and get a model from its attribute `name`.
 
-    module = _import(place)
+    The attribute is a model, a method of one, or a class or function to call with `settings`.
+    """
+    found = _attribute(source, name)
+    if isinstance(found, nn.Module):
+        if settings:
+            raise ValueError(f"`{name}` is already a model, so it takes no --arg")
+        return LoadedModel(found, is_new=False)
+    if not callable(found):
+        raise TypeError(
+            f"`{name}` is a {type(found).__name__}, not a module, a class or a function"
+        )
+    if _is_forward_method(found, settings):
+        return LoadedModel(as_module(found, {}), is_new=False)
     try:
-        found = operator.attrgetter(name)(module)
+        model = found(**settings)
+    except Exception as error:
+        hint = "; pass arguments with --arg KEY=VALUE" if isinstance(error, TypeError) else ""
+        raise ValueError(f"{name}() failed: {_describe(error)}{hint}") from error
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{name}() returned a {type(model).__name__}, not a torch.nn.Module")
+    return LoadedModel(model, is_new=True)
+
+
+def _attribute(source: str, name: str) -> object:
+    module = _import(source)
+    try:
+        return operator.attrgetter(name)(module)
     except AttributeError:
         models = [
             key
@@ -28,82 +56,76 @@ def model_in(place: str, name: str, settings: dict[str, Any]) -> tuple[Any, bool
             if isinstance(value, nn.Module)
             or (isinstance(value, type) and issubclass(value, nn.Module))
         ]
-        raise ValueError(
-            f"{place} has no `{name}`" + f"; it has {', '.join(models[:8])}" * bool(models)
-        ) from None
-    if isinstance(found, nn.Module):
-        if settings:
-            raise ValueError(f"`{name}` is already a model, so it takes no --arg")
-        return found, False
-    if isinstance(getattr(found, "__self__", None), nn.Module) and _needs_arguments(
-        found, settings
-    ):
-        from summarize.capture.callables import as_module
+        hint = f"; it has {', '.join(models[:8])}" if models else ""
+        raise ValueError(f"{source} has no `{name}`{hint}") from None
 
-        return as_module(found, {}), False
-    if not callable(found):
-        raise TypeError(
-            f"`{name}` is a {type(found).__name__}, not a module, a class or a function"
-        )
+
+def _is_forward_method(function: Callable[..., object], settings: dict[str, object]) -> bool:
+    """Whether this is a model's method that takes inputs, such as `vae.encode`.
+
+    A method that `settings` are enough to call is taken to make a model instead.
+    """
+    if not isinstance(getattr(function, "__self__", None), nn.Module):
+        return False
     try:
-        model = found(**settings)
-    except Exception as error:
-        hint = "; pass arguments with --arg KEY=VALUE" * isinstance(error, TypeError)
-        raise ValueError(f"{name}() failed: {_described(error)}{hint}") from error
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"{name}() returned a {type(model).__name__}, not a torch.nn.Module")
-    return model, True
-
-
-def _needs_arguments(method: Any, settings: dict[str, Any]) -> bool:
-    """Then it takes inputs, as `vae.encode` does, and does not make a model."""
-    try:
-        inspect.signature(method).bind(**settings)
+        inspect.signature(function).bind(**settings)
     except TypeError:
         return True
     return False
 
 
-def _import(place: str) -> ModuleType:
-    file = Path(place).resolve() if place.endswith(".py") else None
+def _import(source: str) -> ModuleType:
+    file = Path(source).resolve() if source.endswith(".py") else None
     if file and not file.is_file():
-        raise ValueError(f"there is no file {place}")
-    sys.path[:0] = map(str, [*(_roots_of(file) if file else ()), Path.cwd()])
-    argv, sys.argv = sys.argv, [place]  # a script may parse them as it loads
+        raise ValueError(f"there is no file {source}")
+    roots = _import_roots(file) if file else []
+    sys.path[:0] = map(str, [*roots, Path.cwd()])
+    argv, sys.argv = sys.argv, [source]  # a script may parse its arguments as it loads
     try:
-        if not file:
-            return importlib.import_module(place)
-        packages = [folder.name for folder in itertools.takewhile(_is_package, file.parents)]
-        is_taken = packages or file.stem in sys.modules
-        stem = f"{file.stem}_{len(sys.modules)}" if is_taken else file.stem
-        spec = importlib.util.spec_from_file_location(".".join([*packages[::-1], stem]), file)
-        assert spec is not None
-        assert spec.loader is not None
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        return _import_file(file) if file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        raise ValueError(f"cannot import {place}: {_described(error)}") from error
+        raise ValueError(f"cannot import {source}: {_describe(error)}") from error
     finally:
         sys.argv = argv
 
 
-def _roots_of(file: Path) -> list[Path]:
-    """Where the file's own imports may start: in its checkout, before they are tried in ours."""
-    apart = [f for f in file.parents if _is_package(f) or not Path.cwd().is_relative_to(f)]
-    roots = [f for f in (*apart, *(f.parent for f in filter(_is_package, apart))) if f.name]
-    roots = [folder for root in roots if not _is_package(root) for folder in (root, root / "src")]
-    return [file.parent, *filter(Path.is_dir, roots)]
+def _import_file(file: Path) -> ModuleType:
+    """Run the file as a module of its package, under a name that hides no other module."""
+    packages = [folder.name for folder in itertools.takewhile(_is_package, file.parents)]
+    stem = file.stem
+    if packages or stem in sys.modules:
+        stem += f"_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(".".join([*reversed(packages), stem]), file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import_roots(file: Path) -> list[Path]:
+    """The folders to put on `sys.path`, so that the file imports from its own checkout first.
+
+    They are its own folder, those above it that do not hold the working directory, the folder
+    around its package, and any `src` in these.
+    """
+    folders = [folder for folder in file.parents if not Path.cwd().is_relative_to(folder)]
+    folders += [folder.parent for folder in file.parents if _is_package(folder)]
+    roots = [file.parent]
+    for folder in folders:
+        if folder.name and not _is_package(folder):
+            roots += filter(Path.is_dir, [folder, folder / "src"])
+    return roots
 
 
 def _is_package(folder: Path) -> bool:
     return (folder / "__init__.py").is_file()
 
 
-def _described(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
+    """The error's class and text, and the line that raised it unless that is ours or Python's."""
+    text = f"{type(error).__name__}: {error}"
     last = traceback.extract_tb(error.__traceback__)[-1]
-    is_informative = last.filename != __file__ and not last.filename.startswith("<")
-    return (
-        f"{type(error).__name__}: {error}"
-        + f" ({Path(last.filename).name}:{last.lineno})" * is_informative
-    )
+    if last.filename == __file__ or last.filename.startswith("<"):
+        return text
+    return f"{text} ({Path(last.filename).name}:{last.lineno})"

@@ -1,20 +1,25 @@
-"""A model that the command is to run."""
+"""The record that every loader of models returns."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
+
+from summarize.records.messages import Message
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True)
-class Built:
-    """`is_fresh` means that the command made the model, so its train flags are nobody's choice.
+class LoadedModel:
+    """A model, with what its loader knows about how to run it."""
 
-    `declaring` is the model of transformers or diffusers in it, from which inputs are guessed.
-    """
-
-    model: Any
-    is_fresh: bool
-    usual_inputs: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    declaring: Any = None
+    model: nn.Module
+    # Whether we called its constructor. If so, nobody chose its `training` flags.
+    is_new: bool
+    # The input shapes that its library recommends, by the names of the arguments of `forward`.
+    default_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    notes: tuple[Message, ...] = ()
+    # The model of transformers or diffusers, without peft's wrapper. Inputs are guessed from it.
+    hf_model: nn.Module | None = None

@@ -10,39 +10,49 @@ from typing import Any
 from summarize.process.libraries import library
 from summarize.records.saved import FORMAT
 
-MODEL, ADAPTER, PIPELINE = "config.json", "adapter_config.json", "model_index.json"
-CONFIGURATIONS = (MODEL, ADAPTER, PIPELINE)
+Config = dict[str, Any]  # the content of a JSON file
+
+MODEL_CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+PIPELINE_CONFIG = "model_index.json"
+CONFIG_FILES = (MODEL_CONFIG, ADAPTER_CONFIG, PIPELINE_CONFIG)
 
 
-def is_configuration(path: Path) -> bool:
-    """By its name, unless a summary was saved under that."""
-    return path.name in CONFIGURATIONS and path.is_file() and _read(path).get("format") != FORMAT
+def is_config_file(path: Path) -> bool:
+    """Whether the file has a configuration's name, and is not a summary saved under that name."""
+    return path.name in CONFIG_FILES and path.is_file() and _read(path).get("format") != FORMAT
 
 
 class Repository:
-    """Named by a folder, a file in one, `owner/model` or `owner/model/subfolder`."""
+    """A model's files, named by a folder, a file in it, `owner/model` or `owner/model/folder`."""
 
     def __init__(self, name: str) -> None:
         path = Path(name)
-        self._only = path.name if path.is_file() else None
-        self.name = str(path.parent) if self._only else name.rstrip("/")
+        self._named_file = path.name if path.is_file() else None
+        self.name = str(path.parent) if self._named_file else name.rstrip("/")
         self.is_local = path.exists() or name.startswith((".", "/"))
 
-    def first_of(self, files: Sequence[str]) -> tuple[str, dict[str, Any]]:
-        """The name and the content of the first of these that is there."""
+    def read_first(self, files: Sequence[str]) -> tuple[str, Config]:
+        """Return the name and content of the first of these files that exists.
+
+        If the repository was named by one of its files, read that file instead.
+        """
         reason = f"it has no {' or '.join(files)}"
-        for file in [self._only] if self._only else files:
+        if self._named_file:
+            files = [self._named_file]
+        for file in files:
             try:
                 path = Path(self.name, file) if self.is_local else self._download(file)
                 if path and path.is_file():
                     return file, _read(path)
-            except FileNotFoundError:  # as the hub's client says when it is offline
+            except FileNotFoundError:  # which the hub's client raises when it is offline
                 reason = "the hub lacks it or is out of reach, and no copy is in its cache"
-        for index in sorted(Path(self.name).glob("*.index.json"))[:1]:
+        if index := min(Path(self.name).glob("*.index.json"), default=None):
             reason += f"; for its weights, open {index}"
-        raise ValueError(f"cannot read the configuration of {self.name}: {reason}")
+        raise unreadable_config(self.name, reason)
 
     def _download(self, file: str) -> Path | None:
+        """The file in the hub's cache, or None if the hub says that the model has no such file."""
         hub, errors = library("huggingface_hub"), library("huggingface_hub.errors")
         parts = self.name.split("/")
         try:
@@ -51,16 +61,19 @@ class Repository:
             raise
         except errors.EntryNotFoundError:
             return None
+        except errors.GatedRepoError as error:
+            reason = "it is gated: accept its terms on the hub, and run `hf auth login`"
+            raise unreadable_config(self.name, reason) from error
         except (OSError, ValueError) as error:
-            reason = (
-                "it is gated: accept its terms on the hub, and run `hf auth login`"
-                if isinstance(error, errors.GatedRepoError)
-                else "it is neither a folder nor a model that the hub lets you see"
-            )
-            raise ValueError(f"cannot read the configuration of {self.name}: {reason}") from error
+            reason = "it is neither a folder nor a model that the hub lets you see"
+            raise unreadable_config(self.name, reason) from error
 
 
-def _read(path: Path) -> dict[str, Any]:
+def unreadable_config(name: str, reason: str) -> ValueError:
+    return ValueError(f"cannot read the configuration of {name}: {reason}")
+
+
+def _read(path: Path) -> Config:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
