@@ -6,7 +6,7 @@ The expected figures are those that torchvision publishes, and torch's own FlopC
 meta device with gradients on, where no fused kernel hides any work.
 """
 
-import contextlib
+import functools
 import sys
 import time
 import warnings
@@ -19,6 +19,10 @@ from summarize import ForwardError, summary
 
 class CannotRun(Exception):
     """The model fails without summarize too."""
+
+
+class MacsUnchecked(Exception):
+    """The summary has the right parameters, but nothing else can count the MACs to compare."""
 
 
 def oracle_macs(model, *args, **kwargs):
@@ -130,6 +134,7 @@ def transformers_names():
     return list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 
 
+@functools.lru_cache(maxsize=1)
 def language_model(name):
     import transformers
 
@@ -154,11 +159,14 @@ def check_transformers(name):
             raise
         expect(s.params == count_parameters(model) and s.macs, f"{s.params} parameters")
     # Where plain meta tensors get through, they are a second opinion on the MACs.
-    with contextlib.suppress(RuntimeError, ValueError, TypeError, AttributeError, IndexError):
+    if any(node.type == "grouped_mm" for node in s.nodes) or "expert" in str(model):
+        raise MacsUnchecked("torch's counter cannot follow a mixture of experts")
+    try:
         ids = torch.ones(1, 32, dtype=torch.long, device="meta")
         expected = oracle_macs(model, input_ids=ids, use_cache=False)
-        if not any(node.type == "grouped_mm" for node in s.nodes) and "expert" not in str(model):
-            expect(abs(s.macs - expected) <= expected / 1000, f"{s.macs} MACs, expected {expected}")
+    except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
+        raise MacsUnchecked(f"it fails on plain meta tensors: {error}") from error
+    expect(abs(s.macs - expected) <= expected / 1000, f"{s.macs} MACs, expected {expected}")
     return s
 
 
@@ -242,6 +250,8 @@ def report(zoo, names, check):
             verdict, detail = "ok", f"{s.tracer}{'' if s.macs_exact else f' inexact {s.notes}'}"
         except CannotRun as error:
             verdict, detail = "cannot run", str(error)
+        except MacsUnchecked as error:
+            verdict, detail = "no oracle", str(error)
         except Exception as error:
             verdict, detail = "FAILED", f"{type(error).__name__}: {error}"
         verdicts.append(verdict)

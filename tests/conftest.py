@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 from pathlib import Path
@@ -18,6 +19,9 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"  # bitsandbytes looks for kernels there as it is imported
+
+if os.environ.get("REQUIRE_TOOLS"):  # then a missing library is a failure, and no reason to skip
+    pytest.importorskip = importlib.import_module
 
 ROOT = Path(__file__).parent.parent
 

@@ -14,6 +14,7 @@ from summarize.cli import main
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+WRITTEN_WITH = "2.14"
 EXAMPLE = re.compile(r"```(python|console)\n(.*?)```\n(?:\n```text\n(.*?)```\n)?", re.DOTALL)
 
 
@@ -50,11 +51,14 @@ def test_page(page, capsys, monkeypatch, tmp_path):
     real = EXAMPLE.sub(run, text)
     if os.environ.get("UPDATE_GOLDEN"):
         page.write_text(text := real, encoding="utf-8")
-    # Two pages show torch's own errors and derivatives, which change from release to release.
-    if page.name not in ("interface.md", "memory.md") or torch.__version__.startswith("2.14."):
-        assert text == real
     for link in re.findall(r'(?:\]\(|src=")([\w./-]+)[#)"]', text):
         assert (page.parent / link).exists(), link
+    quotes_torch = page.name in ("interface.md", "memory.md")
+    if text != real and quotes_torch and not torch.__version__.startswith(WRITTEN_WITH):
+        pytest.skip(
+            f"the page shows errors and derivatives of torch {WRITTEN_WITH}, not of this one"
+        )
+    assert text == real
 
 
 def test_the_readme_is_current():

@@ -75,7 +75,7 @@ def test_imports_point_one_way(path):
     ],
 )
 def test_a_wrong_import_is_caught(line):
-    assert len(wrong_imports("summarize.view.flow", line)) == 1
+    assert len(wrong_imports("summarize.view.dataflow", line)) == 1
 
 
 def test_every_folder_has_its_place_in_the_order_and_in_the_manual():

@@ -24,29 +24,28 @@ SAMPLE = {
     "others": "bert t5 whisper clip conditional-unet vae",
 }
 
+SAMPLED = [(group, name) for group in SAMPLE for name in SAMPLE[group].split()]
 READ_VALUES = {"ssdlite320_mobilenet_v3_large", "jetmoe"}
+MIXTURES = {"jetmoe", "mixtral", "qwen3_moe"}  # whose MACs torch's counter cannot check
 
 
-@pytest.mark.parametrize(
-    ("group", "name"), [(group, name) for group in SAMPLE for name in SAMPLE[group].split()]
-)
-def test_a_sample_of_each_zoo(group, name):
-    assert zoo.ZOOS[group][1](name).params > 0
+@pytest.mark.parametrize(("group", "name"), SAMPLED)
+def test_figures_and_first_screens_of_a_sample_of_each_zoo(group, name):
+    check = zoo.ZOOS[group][1]
+    if name in MIXTURES:
+        with pytest.raises(zoo.MacsUnchecked, match="mixture of experts"):
+            check(name)
+    else:
+        s = check(name)
+    if group == "timm":
+        assert first_screen.faults(s) == []
+    if group == "transformers":
+        assert first_screen.check(group, name).macs
 
 
-@pytest.mark.parametrize(
-    ("group", "name"), [(group, name) for group in SAMPLE for name in SAMPLE[group].split()]
-)
+@pytest.mark.parametrize(("group", "name"), SAMPLED)
 def test_graphs_of_the_sample_run(group, name):
     assert graphs.check(group, name).tracer == ("hooks" if name in READ_VALUES else "fx")
-
-
-@pytest.mark.parametrize(
-    ("group", "name"),
-    [(group, name) for group in ("timm", "transformers") for name in SAMPLE[group].split()],
-)
-def test_first_screens_of_the_sample(group, name):
-    assert first_screen.check(group, name).macs
 
 
 # Words of the default table that tell what each model is, and some that would be noise.

@@ -28,7 +28,7 @@ def failure_of(error: Exception, tracer: HookTracer, index: ModuleIndex) -> Fail
         context = ErrorContext(error, None)
     line = line_that_raised(error)
     if isinstance(tracer.dispatch_mode, ShapeMode):
-        error = _as_our_limit(context)
+        error = as_our_limit(error, is_in_torch=bool(context.function))
     # The result of `nn.ReLU(x)` is a layer, and torch's errors name its class.
     stray_layers = symptoms.types_instead_of_a_tensor(error).intersection(nn.modules.__all__)
     return Failure(
@@ -43,16 +43,16 @@ def failure_of(error: Exception, tracer: HookTracer, index: ModuleIndex) -> Fail
     )
 
 
-def _as_our_limit(context: ErrorContext) -> Exception:
-    """The error, or one of ours in its place if it only arises in a shape-only pass."""
+def as_our_limit(error: Exception, *, is_in_torch: bool = True) -> Exception:
+    """The error, or one of ours in its place if it arises only in a shape-only pass."""
     limit: Exception
-    if symptoms.reads_raw_memory(context.error):
-        limit = NeedsRealRun(READS_MEMORY) if context.function else OutOfSight(READS_MEMORY)
-    elif symptoms.writes_to_read_only_array(context.error):
+    if symptoms.reads_raw_memory(error):
+        limit = NeedsRealRun(READS_MEMORY) if is_in_torch else OutOfSight(READS_MEMORY)
+    elif symptoms.writes_to_read_only_array(error):
         limit = NeedsRealRun("it writes to a large NumPy array")
     else:
-        return context.error
-    limit.__cause__ = context.error
+        return error
+    limit.__cause__ = error
     return limit
 
 

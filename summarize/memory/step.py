@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from summarize.capture.failures import as_our_limit
 from summarize.capture.forward import RunOptions, run_once
 from summarize.capture.inputs import Inputs
 from summarize.capture.model_copy import ModelCopy
@@ -32,9 +33,10 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     """The memory of a step, on a copy of the model."""
     if training.trains:
         torch_internals.load_what_optimizers_load()
+    mode = "train" if training.trains else "eval"
     if training.autocast or training.step:
         # `forward` may fill a global cache, whose tables would otherwise keep autocast's precision.
-        run_once(model, inputs, RunOptions(may_execute=False))
+        run_once(model, inputs, RunOptions(mode, may_execute=False))
     dispatch_mode = ShapeMode(may_execute=True, on_cpu=True)
     copy = ModelCopy(dispatch_mode)
     tracer = LoopTracer(Recorder(dispatch_mode), on_cuda=training.on_cuda)
@@ -44,12 +46,16 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
             torch_internals.copy_gradient_hooks(parameter, copy.of_callback)
         copied = _with_copies(training, copy, in_use.model)
         given = inputs.split(_with_labels(dispatch_mode, in_use.arguments, training))
-        mode = "train" if training.trains else "eval"
         with dispatch_mode.aside(), in_use.running(mode, gradients=True):
             run = _run_loop(in_use.model, given, copied, copy, tracer)
         return run.footprint(in_use.module_index())
 
-    return run_on_copy(model, inputs, copy, tracer, follow)
+    try:
+        return run_on_copy(model, inputs, copy, tracer, follow)
+    except (RuntimeError, ValueError) as error:
+        if (limit := as_our_limit(error)) is not error:
+            raise limit from error
+        raise
 
 
 def _with_copies(training: Training, copy: ModelCopy, model: nn.Module) -> Training:

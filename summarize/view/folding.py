@@ -160,7 +160,7 @@ def _passes_through(item: TreeItem) -> bool:
 
 def _stand_for(item: TreeItem, copy: TreeItem) -> None:
     """Record, at every level, that the item's row also stands for `copy`."""
-    item.likes += (copy, *copy.likes)
+    item.other_copies += (copy, *copy.other_copies)
     if item.settings != copy.settings:
         item.settings = "varies"
     for pair in zip(item.children, copy.children):

@@ -59,7 +59,9 @@ class TreeItem:
     holds_alarm: bool = False
     modes: frozenset[bool | None] = frozenset()  # the `training` flags of all modules inside
     repeat: int = 1
-    likes: list[TreeItem] = field(default_factory=list)  # the same item in a fold's other copies
+    other_copies: list[TreeItem] = field(
+        default_factory=list
+    )  # the same item in a fold's other copies
     grad_norm: float | None = None
     grad_norm_of_copies: float | None = None  # for a fold, the norm over all its copies
 

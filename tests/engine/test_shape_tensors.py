@@ -1,4 +1,4 @@
-"""What a model can do with a real tensor, it can do with a ghost, and gets the same."""
+"""What a model can do with a real tensor, it can do with a shape-only one too."""
 
 import pickle
 

@@ -48,7 +48,7 @@ def test_stderr_may_be_anything_that_writes(monkeypatch):
     assert summary(nn.Linear(2, 2), (1, 2)).params == 6
 
 
-def test_seeding_is_undone_beside_other_threads():
+def test_seeding_stays_in_the_pass_beside_other_threads():
     model, done = Fn(lambda _, x: x + torch.manual_seed(0).initial_seed()), threading.Event()
     torch.manual_seed(0)
     torch.rand(5)

@@ -202,7 +202,7 @@ def test_no_row_stands_for_gradients_more_than_ten_times_apart(powers):
     s = scanned(nn.Sequential(*[nn.Sequential(*layers[at : at + 2]) for at in (0, 2, 4)]))
     rows = s._view.fully_open().rows
     for item in (row.item for row in rows if row.item.kind == "layer"):
-        norms = [s[copy.path].grad_norm for copy in (item, *item.likes)]
+        norms = [s[copy.path].grad_norm for copy in (item, *item.other_copies)]
         assert max(norms) <= 10 * min(norms)
     whole = torch.cat([layer.weight.grad.flatten() for layer in layers]).norm()
     assert s._view.root.grad_norm == pytest.approx(float(whole))

@@ -25,7 +25,7 @@ from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import named_tensors, part_name, parts_of, tensors_in
-from summarize.engine.tensors.meta import TensorMeta, dtype_name
+from summarize.engine.tensors.meta import TensorMeta, dtype_name, is_ordinary
 from summarize.engine.unseen import OUTSIDE_TORCH
 from summarize.process.interpreter import MAX_NESTING
 from summarize.records.graph import Kind, TensorInfo
@@ -276,7 +276,7 @@ class Recorder:
         """What to hand on for a step that returned its input."""
         if state.weight is not None or (step.kind == "op" and step.type in _MAY_RETURN_SELF):
             return tensor
-        has_plain_views = state.meta.strided and not tensor.is_quantized
+        has_plain_views = isinstance(tensor, ShapeTensor) or is_ordinary(tensor)
         if self._aliases and has_plain_views and not tensor.requires_grad:
             self.made_aliases = True
             tensor = self.dispatch_mode.alias(tensor)

@@ -132,7 +132,7 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "Feature maps": stats.thumbnail if stats else None,
         "Kernels": next((weight.thumbnail for weight in item.weights if weight.thumbnail), None),
     }
-    copies = [item, *sorted(item.likes, key=lambda copy: copy.start)]
+    copies = [item, *sorted(item.other_copies, key=lambda copy: copy.start)]
     own_names = [c.node.name if c.node else c.path for c in copies if c.node or c.kind in _NAMED]
     all_stats = [output.stats for output in item.outputs if output.stats]
     search_words = {
