@@ -10,7 +10,7 @@ from itertools import chain
 from torch import nn
 
 from summarize.axes.fitting import Fitter
-from summarize.axes.probes import Probes, numbers_in
+from summarize.axes.passes import Probes, numbers_in
 from summarize.axes.sizes import IRREGULAR, ROUNDED, Sizes
 from summarize.axes.totals import Parts, Totals
 from summarize.capture.forward import RunOptions, RunResult
