@@ -1,37 +1,44 @@
-"""The passes at other sizes: which to make, so that few of them say much."""
+"""Runs the model at other sizes of its named axes, chosen so that few passes show much."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from math import ceil, gcd, isqrt, lcm
 
 from torch import nn
 
-from summarize.axes.polynomial import Point, Polynomial
+from summarize.axes.polynomial import AxisSizes, Polynomial
 from summarize.capture.forward import RunResult, run_once
 from summarize.capture.inputs import Inputs
 from summarize.records.failure import Failure
 
 _MAX_COMPUTED_BYTES = 1 << 28
-# For an axis that is alone, and for one of several in an input: a round size and a far one.
-_ALONE, _ONE_OF_SEVERAL = (256, 1 << 17), (64, 1 << 12)
+# A size that most strides and blocks divide, and a size that is far beyond the usual ones.
+_FOR_A_SEQUENCE, _FOR_AN_IMAGE = (256, 1 << 17), (64, 1 << 12)
 # Batches are primes, so that one cannot make up for another size by chance.
 _FAR_BATCH, _MOST_IN_A_BATCH = 13, 4096
-_ROUNDS = ((5, (2, 3, 1)), (7, (3, 1, 2)))  # a batch, and each other axis in its round units
+_ALIGNED_PASSES = ((5, (2, 3, 1)), (7, (3, 1, 2)))  # a batch, and a multiple for each other axis
 
 
-class Probes:
-    """The example's pass and at most six more. Those that failed are kept apart."""
+class ResizedPasses:
+    """The forward pass at the example's sizes, and at most six more at other sizes.
+
+    Attributes:
+        names: The names of the axes.
+        batch: The index of the batch axis, if there is one beside other axes.
+        sizes, runs: For each pass that succeeded, its sizes and its result. The example is first.
+        failed: The sizes of the other passes. The failure is None if one only read made-up values.
+    """
 
     def __init__(self, model: nn.Module, inputs: Inputs, example: RunResult) -> None:
         self.names = list(inputs.axes)
-        self.points: list[Point] = [tuple(inputs.axes.values())]
+        self.sizes: list[AxisSizes] = [tuple(inputs.axes.values())]
         self.runs = [example]
-        self.failed: dict[Point, Failure | None] = {}
-        self._model, self._inputs, self._example = model, inputs, self.points[0]
-        # Probes never compute with weights, and stop if the work grows with the size.
+        self.failed: dict[AxisSizes, Failure | None] = {}
+        self._model, self._inputs, self._example = model, inputs, self.sizes[0]
+        # These passes never compute with weights, and stop if the work grows with the size.
         self._run_options = example.options._replace(
             tracer="hooks",
             real=False,
@@ -43,116 +50,121 @@ class Probes:
         has_batch = len(self.names) > 1 and inputs.batch_axis
         self.batch = self.names.index(str(inputs.batch_axis)) if has_batch else None
         others = set(self.names) - {inputs.batch_axis}
-        self._is_image = any(len(others & set(b.axes)) > 1 for b in inputs.specs.values())
-        self._ceiling = self._example
+        self._is_image = any(len(others & set(spec.axes)) > 1 for spec in inputs.specs.values())
+        self._largest = self._example
 
-    def make_round_ones(self) -> None:
-        """A pass far away, and two at sizes that most strides and blocks divide."""
-        block, far = _ONE_OF_SEVERAL if self._is_image else _ALONE
+    def run_at_aligned_sizes(self) -> None:
+        """Run one very large pass, and two at sizes that most strides and blocks divide."""
+        block, far = _FOR_AN_IMAGE if self._is_image else _FOR_A_SEQUENCE
         units = [lcm(size, block) for size in self._example]
-        self._reach([unit * max(5, ceil(far / unit)) for unit in units])
+        self._run_largest([unit * max(5, ceil(far / unit)) for unit in units])
         units = [
-            next(unit for unit in (round_size, size, size // 4, 1) if 0 < 3 * unit <= most)
-            for round_size, size, most in zip(units, self._example, self._ceiling)
+            next(unit for unit in (aligned, size, size // 4, 1) if 0 < 3 * unit <= most)
+            for aligned, size, most in zip(units, self._example, self._largest)
         ]
-        # A far pass that failed was one of the six. Two axes need both of these all the same.
-        has_spent_one = self.failed and len(self.points) > 1 and not self._is_image
-        for batch, times in _ROUNDS[: 1 if has_spent_one else 2]:
-            sizes = [unit * times[self._turn(at) % 3] for at, unit in enumerate(units)]
-            self._try(self._point(batch, sizes))
-        if any(len(set(sizes)) == 1 for sizes in zip(*self.points)):
+        # A large pass that failed was one of the six. Two axes need both of these all the same.
+        has_spent_one = self.failed and len(self.sizes) > 1 and not self._is_image
+        for batch, multiples in _ALIGNED_PASSES[: 1 if has_spent_one else 2]:
+            sizes = [unit * multiples[self._without_batch(at) % 3] for at, unit in enumerate(units)]
+            self._try(self._with_batch(batch, sizes))
+        if any(len(set(seen)) == 1 for seen in zip(*self.sizes)):
             self._refuse_fixed_axes()
-        if self.points[1:2] == [self._ceiling]:  # the first after the example should be a usual one
-            self.points.append(self.points.pop(1))
+        if self.sizes[1:2] == [self._largest]:  # the first after the example should be a usual one
+            self.sizes.append(self.sizes.pop(1))
             self.runs.append(self.runs.pop(1))
 
-    def _reach(self, far: Sequence[int]) -> None:
-        """Set the ceiling to these sizes, or to lower ones that the model takes."""
-        ceiling = self._point(_FAR_BATCH, far)
-        if not self._try(ceiling):
-            ceiling = self._point(_FAR_BATCH, self._lower_than(ceiling))
-            if ceiling == self._point(_FAR_BATCH, self._example) or not self._try(ceiling):
-                ceiling = self._example
-        self._ceiling = tuple(max(size, 4) for size in ceiling)
+    def _run_largest(self, far: Sequence[int]) -> None:
+        """Run at these sizes, or else at lower ones, and note the largest that the model takes."""
+        largest = self._with_batch(_FAR_BATCH, far)
+        if not self._try(largest):
+            largest = self._with_batch(_FAR_BATCH, self._lower_than(largest))
+            if largest == self._with_batch(_FAR_BATCH, self._example) or not self._try(largest):
+                largest = self._example
+        self._largest = tuple(max(size, 4) for size in largest)
 
-    def make_odd_ones(self, sizes: Sequence[Polynomial]) -> None:
-        """Passes at large, small and the least sizes, no rounder than the tensors' sizes demand."""
+    def run_at_unaligned_sizes(self, tensor_sizes: Collection[Polynomial]) -> None:
+        """Run at large, small and the least sizes, which are multiples of as little as possible.
+
+        `tensor_sizes` were fitted to the earlier passes. If one is `H/16`, then 16 divides H.
+        """
         large, small, least = [], [], []
-        for at, seen in enumerate(zip(*self.points[1:])):
-            alone = [size for size in sizes if size.axes - {self.batch} == {at}]
-            step = gcd(lcm(*(size.denominator for size in alone)), *seen)
-            turn = self._turn(at)
-            large.append(step * _prime_below(self._ceiling[at] // step * 3 // 4, skip=turn))
-            least.append(self._least(at, step, alone))
-            small.append(least[at] + step * (2 * turn + (4 if step == 1 else 2)))
-        has_one = self.batch is not None and self._example[self.batch] == 1
-        for batch, odd in ((2, large), (_MOST_IN_A_BATCH, small), (3 if has_one else 1, least)):
-            self._try(self._point(batch, odd))
+        for at, seen in enumerate(zip(*self.sizes[1:])):
+            of_this_axis = [size for size in tensor_sizes if size.axes - {self.batch} == {at}]
+            step = gcd(lcm(*(size.denominator for size in of_this_axis)), *seen)
+            position = self._without_batch(at)  # so that each axis gets another size
+            large.append(step * _prime_below(self._largest[at] // step * 3 // 4, skip=position))
+            least.append(self._least(at, step, of_this_axis))
+            small.append(least[at] + step * (2 * position + (4 if step == 1 else 2)))
+        has_tried_one = self.batch is not None and self._example[self.batch] == 1
+        self._try(self._with_batch(2, large))
+        self._try(self._with_batch(_MOST_IN_A_BATCH, small))
+        self._try(self._with_batch(3 if has_tried_one else 1, least))
 
-    def _least(self, at: int, step: int, sizes: list[Polynomial]) -> int:
-        """The smallest multiple at which no size that grows with the axis is empty."""
-        growing = [size for size in sizes if size.coefficients[-1][1] > 0]
-        candidates = range(step, self._example[at], step)
-        whole = (n for n in candidates if all(s.at((n,) * len(self.names)) >= 1 for s in growing))
-        return next(whole, max(step, self._example[at] // step * step))
+    def _least(self, at: int, step: int, tensor_sizes: list[Polynomial]) -> int:
+        """The smallest multiple of `step` at which no tensor that grows with the axis is empty."""
+        growing = [size for size in tensor_sizes if size.coefficients[-1][1] > 0]
+        for candidate in range(step, self._example[at], step):
+            if all(size.at((candidate,) * len(self.names)) >= 1 for size in growing):
+                return candidate
+        return max(step, self._example[at] // step * step)
 
-    def _point(self, batch: int, sizes: Sequence[int]) -> Point:
+    def _with_batch(self, batch: int, sizes: Sequence[int]) -> AxisSizes:
         return tuple(batch if at == self.batch else size for at, size in enumerate(sizes))
 
-    def _turn(self, at: int) -> int:
-        """The number of an axis among those beside the batch."""
-        return at - (self.batch is not None and self.batch < at)
+    def _without_batch(self, at: int) -> int:
+        """The index that an axis has if the batch axis is not counted."""
+        return at - 1 if self.batch is not None and self.batch < at else at
 
-    def _try(self, point: Point) -> bool:
-        if point not in self.points and point not in self.failed:
-            run = self._run(point)
+    def _try(self, sizes: AxisSizes) -> bool:
+        """Run the model at these sizes, unless that was done. Returns whether it succeeded."""
+        if sizes not in self.sizes and sizes not in self.failed:
+            run = self._run(sizes)
             if run.failure or run.graph.guessed:
-                self.failed[point] = run.failure
-                if sum(bool(f and f.kind == "too_long") for f in self.failed.values()) > 1:
+                self.failed[sizes] = run.failure
+                if sum(map(_is_too_long, self.failed.values())) > 1:
                     # Its work does grow, and the longer passes would add up.
-                    self._run_options = self._run_options._replace(
-                        max_operators=self.runs[0].operators
-                    )
+                    limit = self.runs[0].operators
+                    self._run_options = self._run_options._replace(max_operators=limit)
             else:
-                self.points.append(point)
+                self.sizes.append(sizes)
                 self.runs.append(run)
-        return point in self.points
+        return sizes in self.sizes
 
-    def _run(self, point: Point) -> RunResult:
-        return run_once(
-            self._model, self._inputs.resized(dict(zip(self.names, point))), self._run_options
-        )
+    def _run(self, sizes: AxisSizes) -> RunResult:
+        inputs = self._inputs.resized(dict(zip(self.names, sizes)))
+        return run_once(self._model, inputs, self._run_options)
 
-    def _lower_than(self, far: Point) -> Sequence[int]:
-        """The next sizes to try. An error about a table of positions usually names its length."""
+    def _lower_than(self, far: AxisSizes) -> Sequence[int]:
+        """The sizes to try after the model failed at the sizes `far`."""
         failure = self.failed[far]
-        if failure and failure.kind == "too_long":
+        if _is_too_long(failure):
             return self._example
-        named = (
-            numbers_in(failure) if failure and not (failure.is_our_limit or self._is_image) else []
-        )
-        limits = [n - n % 8 if n % 8 <= 2 else n for n in named]  # some tables have spare rows
+        limits = []
+        if failure and not (failure.is_our_limit or self._is_image):
+            # An error about a table of positions usually names its length. Some have spare rows.
+            limits = [n - n % 8 if n % 8 <= 2 else n for n in numbers_in(failure)]
         return [
             max((n for n in limits if size <= n < most // 2), default=min(max(4 * size, 64), most))
             for size, most in zip(self._example, far)
         ]
 
     def _refuse_fixed_axes(self) -> None:
-        """Raise if the model takes no other size of some axis."""
-        failures = {name: self._refusal(at) for at, name in enumerate(self.names)}
+        """Raise ValueError if the model takes no other size of some axis."""
+        failures = {name: self._failure_if_fixed(at) for at, name in enumerate(self.names)}
         fixed = {name: failure for name, failure in failures.items() if failure}
         if fixed:
             sizes = self._inputs.axes
             name, failure = next(iter(fixed.items()))
             listed = " and ".join(f"{axis} at {sizes[axis]}" for axis in fixed)
+            first_line = str(failure.error).partition("\n")[0]
             advice = ", or give axes that must be equal one name" if len(fixed) > 1 else ""
             raise ValueError(
                 f"the model fixes {listed}: with {name}={2 * sizes[name]} it fails in "
-                f"`{failure.module or 'forward'}` ({str(failure.error).partition(chr(10))[0]}). "
+                f"`{failure.module or 'forward'}` ({first_line}). "
                 f"Write the number instead of the name{advice}"
             ) from failure.error
 
-    def _refusal(self, at: int) -> Failure | None:
+    def _failure_if_fixed(self, at: int) -> Failure | None:
         """How the model fails at twice an axis's size, if it does not take half of it either."""
         size, first = self._example[at], None
         for other in filter(None, (2 * size, size // 2)):  # nearer ones may only be rounded away
@@ -163,11 +175,16 @@ class Probes:
         return first
 
 
+def _is_too_long(failure: Failure | None) -> bool:
+    return failure is not None and failure.kind == "too_long"
+
+
 def _prime_below(most: int, *, skip: int) -> int:
-    """No block or window divides a prime. It is 1 if there are too few."""
+    """The largest prime up to `most` after `skip` others, or else 1. No block divides a prime."""
     primes = (n for n in range(most, 1, -1) if all(n % d for d in range(2, isqrt(n) + 1)))
     return next(islice(primes, skip, None), 1)
 
 
 def numbers_in(failure: Failure) -> list[int]:
+    """The integers in the error that the model raised. One may be a size that it takes."""
     return [int(number) for number in re.findall(r"\d+", str(failure.error))]

@@ -11,40 +11,33 @@ from math import lcm, prod
 
 from summarize.records.formulas import Term
 
-Point = tuple[int, ...]  # a size for each axis
-Monomial = tuple[int, ...]  # the numbers of the axes that are multiplied, in order
+AxisSizes = tuple[int, ...]  # a size for each named axis, in the order of the axes
+Monomial = tuple[int, ...]  # the indices of the axes that are multiplied, sorted
 
 
 @dataclass(frozen=True)
 class Polynomial:
-    """A coefficient for each monomial. None of them is zero."""
+    """A polynomial in the named axes, as its monomials and their non-zero coefficients."""
 
     coefficients: tuple[tuple[Monomial, Fraction], ...]
 
     @staticmethod
-    def of(terms: Iterable[tuple[Monomial, Fraction]]) -> Polynomial:
-        sums: dict[Monomial, Fraction] = defaultdict(Fraction)
-        for monomial, coefficient in terms:
-            sums[monomial] += coefficient
-        return Polynomial(tuple(sorted(item for item in sums.items() if item[1])))
-
-    @staticmethod
-    def axis(number: int) -> Polynomial:
-        return Polynomial((((number,), Fraction(1)),))
+    def axis(index: int) -> Polynomial:
+        """The polynomial whose value is the size of one axis."""
+        return Polynomial((((index,), Fraction(1)),))
 
     @staticmethod
     def sum_of_products(parts: Iterable[tuple[Fraction, Sequence[Polynomial]]]) -> Polynomial:
-        return Polynomial.of(
-            (
-                tuple(sorted(axis for monomial, _ in terms for axis in monomial)),
-                prod((coefficient for _, coefficient in terms), start=scale),
-            )
-            for scale, factors in parts
-            for terms in product(*(factor.coefficients for factor in factors))
-        )
+        """Multiply out a sum. Each of its parts is a number times some polynomials."""
+        sums: dict[Monomial, Fraction] = defaultdict(Fraction)
+        for scale, factors in parts:
+            for terms in product(*(factor.coefficients for factor in factors)):
+                axes = tuple(sorted(axis for monomial, _ in terms for axis in monomial))
+                sums[axes] += prod((coefficient for _, coefficient in terms), start=scale)
+        return Polynomial(tuple(sorted(item for item in sums.items() if item[1])))
 
-    def at(self, point: Point) -> Fraction:
-        parts = (c * prod(point[axis] for axis in monomial) for monomial, c in self.coefficients)
+    def at(self, sizes: AxisSizes) -> Fraction:
+        parts = (c * prod(sizes[axis] for axis in monomial) for monomial, c in self.coefficients)
         return sum(parts, Fraction())
 
     @property
@@ -53,6 +46,7 @@ class Polynomial:
 
     @property
     def denominator(self) -> int:
+        """The common denominator of the terms that have an axis: 16 for `H/16 + 1/3`."""
         return lcm(*(c.denominator for monomial, c in self.coefficients if monomial))
 
     def terms(self, names: Sequence[str]) -> tuple[Term, ...]:

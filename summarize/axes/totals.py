@@ -5,88 +5,112 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import combinations
+from math import gcd
 
 from summarize.axes.fitting import Fitter, Values
-from summarize.axes.polynomial import Point, Polynomial
+from summarize.axes.passes import ResizedPasses
+from summarize.axes.polynomial import Polynomial
 from summarize.records.formulas import Piece, Span
 
 Parts = Mapping[tuple[str, int], int]  # by a node's name, and a number within the node
 _LEAST_PASSES = 3
 
 
-class Totals:
-    """Finds pieces from the passes at `fitter.points`. At the points `failed`, the model fails."""
+def fit_total(
+    passes: ResizedPasses,
+    fitter: Fitter,
+    parts: Sequence[Parts],
+    tensor_sizes: Mapping[str, list[Polynomial]],
+    required: Sequence[int],
+) -> list[Piece]:
+    """The polynomials that a total follows in the passes `required`, each with where it holds.
 
-    def __init__(
-        self,
-        fitter: Fitter,
-        names: Sequence[str],
-        failed: Sequence[Point],
-        sizes: Mapping[str, list[Polynomial]],
-    ) -> None:
-        self._fitter, self._names, self._failed, self._sizes = fitter, names, failed, sizes
+    `parts` has what the total is the sum of in each pass. `tensor_sizes` has each node's sizes.
+    """
+    totals = tuple(sum(of_pass.values()) for of_pass in parts)
 
-    def pieces(self, passes: Sequence[Parts], anchors: Sequence[int]) -> list[Piece]:
-        """The rules that the total follows in the passes `anchors`, and wherever else they hold."""
-        points, totals = self._fitter.points, tuple(sum(parts.values()) for parts in passes)
-        pieces: list[Piece] = []
-        for anchor in anchors:
-            sizes = dict(zip(self._names, points[anchor]))
-            if any(piece.holds_at(sizes) for piece in pieces):
-                continue
-            for polynomial in self._candidates(passes, totals, anchor):
-                wrong = {
-                    at for at, point in enumerate(points) if polynomial.at(point) != totals[at]
-                }
-                spans = self.spans_without(wrong, polynomial)
-                if spans and not any(_overlap(spans, piece.spans) for piece in pieces):
-                    pieces.append(Piece(polynomial.terms(self._names), spans))
-                    break
-        return pieces
-
-    def spans_without(
-        self, wrong: set[int], rule: Polynomial | None = None
-    ) -> tuple[Span, ...] | None:
-        """Where a rule holds that is true of all passes but these."""
-        points = self._fitter.points
-        refuted = [*self._failed, *(points[index] for index in wrong)]
-        agreeing = [index for index in range(len(points)) if index not in wrong]
-        while len(agreeing) >= _LEAST_PASSES:
-            spans = self._fitter.spans(self._names, agreeing, refuted)
-            if spans and _vouch_for([points[index] for index in agreeing], rule):
-                return spans
-            agreeing.pop()  # the last ones have the least round sizes
-        return None
-
-    def _candidates(
-        self, passes: Sequence[Parts], totals: Values, anchor: int
-    ) -> Iterator[Polynomial]:
-        counts: Counter[Values] = Counter()
-        holders = {}
-        for key in passes[anchor]:
-            values = tuple([parts.get(key) for parts in passes])
-            counts[values] += 1
-            holders[values] = key[0]
-        terms = []
-        for values, count in counts.items():
-            fit = self._fitter.fit(values, anchor, self._sizes.get(holders[values], ()))
-            if fit is None:
-                break
-            terms.append((Fraction(count), [fit.polynomial]))
-        else:
-            yield Polynomial.sum_of_products(terms)
+    def candidates(index: int) -> Iterator[Polynomial]:
+        if of_parts := _sum_of_parts(fitter, parts, tensor_sizes, index):
+            yield of_parts
         # A loop over an axis has other parts at each size.
-        if whole := self._fitter.fit(totals, anchor):
-            yield whole.polynomial
+        if of_total := fitter.fit(totals, index):
+            yield of_total.polynomial
+
+    pieces: list[Piece] = []
+    for index in required:
+        named_sizes = dict(zip(passes.names, passes.sizes[index]))
+        if any(piece.holds_at(named_sizes) for piece in pieces):
+            continue
+        for polynomial in candidates(index):
+            wrong = {i for i, sizes in enumerate(passes.sizes) if polynomial.at(sizes) != totals[i]}
+            spans = confirmed_spans(passes, wrong, polynomial)
+            if spans and not any(_overlap(spans, piece.spans) for piece in pieces):
+                pieces.append(Piece(polynomial.terms(passes.names), spans))
+                break
+    return pieces
 
 
-def _vouch_for(points: Sequence[Point], rule: Polynomial | None) -> bool:
-    """Whether each axis took more sizes than the rule could be bent to by its powers."""
-    for at, sizes in enumerate(map(set, zip(*points))):
-        power = max((m.count(at) for m, _ in rule.coefficients), default=0) if rule else 0
+def _sum_of_parts(
+    fitter: Fitter,
+    parts: Sequence[Parts],
+    tensor_sizes: Mapping[str, list[Polynomial]],
+    required: int,
+) -> Polynomial | None:
+    """The sum of a polynomial for each part of the pass `required`. None if a part has none."""
+    counts: Counter[Values] = Counter()
+    node_names = {}
+    for key in parts[required]:
+        values = tuple([of_pass.get(key) for of_pass in parts])
+        counts[values] += 1
+        node_names[values] = key[0]
+    terms = []
+    for values, count in counts.items():
+        fit = fitter.fit(values, required, tensor_sizes.get(node_names[values], ()))
+        if fit is None:
+            return None
+        terms.append((Fraction(count), [fit.polynomial]))
+    return Polynomial.sum_of_products(terms)
+
+
+def confirmed_spans(
+    passes: ResizedPasses, wrong: set[int], polynomial: Polynomial | None = None
+) -> tuple[Span, ...]:
+    """The sizes of each axis for which we trust a formula that is true in all passes but `wrong`.
+
+    They take in no wrong pass, and none in which the model failed. Empty if too few passes agree.
+    """
+    excluded = [sizes for sizes, f in passes.failed.items() if f and not f.is_our_limit]
+    excluded += [passes.sizes[index] for index in wrong]
+    agreeing = [sizes for index, sizes in enumerate(passes.sizes) if index not in wrong]
+    while len(agreeing) >= _LEAST_PASSES:
+        by_axis = list(zip(*agreeing))
+        spans = tuple(
+            Span(name, min(seen), max(seen), gcd(*seen))
+            for name, seen in zip(passes.names, by_axis)
+        )
+        is_too_wide = any(all(n in span for n, span in zip(sizes, spans)) for sizes in excluded)
+        if not is_too_wide and _are_varied_enough(by_axis, polynomial):
+            return spans
+        agreeing.pop()  # the last ones have the least aligned sizes
+    return ()
+
+
+def _are_varied_enough(by_axis: Sequence[Sequence[int]], polynomial: Polynomial | None) -> bool:
+    """Whether the axes varied independently, each over more sizes than its highest power."""
+    monomials = [monomial for monomial, _ in polynomial.coefficients] if polynomial else []
+    for axis, sizes in enumerate(map(set, by_axis)):
+        power = max((monomial.count(axis) for monomial in monomials), default=0)
         if sizes != {1} and len(sizes) < max(power + 1, _LEAST_PASSES):
             return False
-    return True
+    return not any(_lie_on_a_line(xs, ys) for xs, ys in combinations(by_axis, 2))
+
+
+def _lie_on_a_line(xs: Sequence[int], ys: Sequence[int]) -> bool:
+    """Whether two axes vary along one line only, which says nothing of the sizes beside it."""
+    offsets = [(x - xs[0], y - ys[0]) for x, y in zip(xs, ys)]
+    is_line = all(a * d == b * c for (a, b), (c, d) in combinations(offsets, 2))
+    return is_line and len(set(xs)) > 1 and len(set(ys)) > 1
 
 
 def _overlap(one: Sequence[Span], other: Sequence[Span]) -> bool:
