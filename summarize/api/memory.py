@@ -17,10 +17,10 @@ from summarize.axes.naming import with_examples
 from summarize.capture.forward import RunOptions
 from summarize.capture.inputs import Change, Inputs, prepare_inputs
 from summarize.capture.retries import capture
-from summarize.memory.labels import KINDS, labels_argument
+from summarize.memory.labels import LABEL_GUESSES, labels_argument
 from summarize.memory.notes import notes_on
 from summarize.memory.search import largest_batch, longest
-from summarize.memory.settings import Training, settings_for
+from summarize.memory.settings import StepOptions, Training, settings_for
 from summarize.memory.step import simulate
 from summarize.process.progress import working
 from summarize.records import symptoms
@@ -75,30 +75,19 @@ def training_memory(
         shard: How they share the work: "ddp", the default, or "fsdp".
     """
     inner, _ = unwrap(model)
-    inputs = _required(
-        prepare_inputs(inner, input_size, input_data, input_kwargs, dtypes, axes or {})
+    given = prepare_inputs(inner, input_size, input_data, input_kwargs, dtypes, axes or {})
+    inputs = _required(given)
+    options = StepOptions(
+        optimizer, loss, autocast, device, decode, step, accumulate, gpu, gpus, shard
     )
-    training = settings_for(
-        model,
-        inputs.device,
-        optimizer=optimizer,
-        loss=loss,
-        autocast=autocast,
-        device=device,
-        decode=decode,
-        step=step,
-        accumulate=accumulate,
-        gpu=gpu,
-        gpus=gpus,
-        shard=shard,
-    )
+    training = settings_for(model, inputs.device, options)
     with working("following a training step"):
         footprint, inputs, training = _measure(inner, inputs, training)
-    setting = [
-        footprint.optimizer or ("your step" if step else "generation" if decode else "inference"),
-        ", ".join(map(shape_text, inputs.shapes[:3])),
-        *training.words,
-    ]
+    activity = "generation" if decode else "inference"
+    if step:
+        activity = "your step"
+    shapes = ", ".join(map(shape_text, inputs.shapes[:3]))
+    setting = [footprint.optimizer or activity, shapes, *training.words]
     notes = (*map(str, inputs.notes), *notes_on(footprint, training))
     report = MemoryReport(**vars(footprint), setting=tuple(filter(None, setting)), notes=notes)
     if should_print(verbose, sys._getframe(1)):
@@ -136,23 +125,12 @@ def max_batch(
     means a card of that size, and elsewhere it limits the peak. For the rest see `training_memory`.
     """
     inner, _ = unwrap(model)
-    inputs = _required(
-        prepare_inputs(inner, input_size, input_data, input_kwargs, dtypes, axes or {})
+    given = prepare_inputs(inner, input_size, input_data, input_kwargs, dtypes, axes or {})
+    inputs = _required(given)
+    options = StepOptions(
+        optimizer, loss, autocast, device, decode, step, accumulate, gpu, gpus, shard
     )
-    training = settings_for(
-        model,
-        inputs.device,
-        optimizer=optimizer,
-        loss=loss,
-        autocast=autocast,
-        device=device,
-        decode=decode,
-        step=step,
-        accumulate=accumulate,
-        gpu=gpu,
-        gpus=gpus,
-        shard=shard,
-    )
+    training = settings_for(model, inputs.device, options)
     if gpu is not None and budget is not None:
         raise ValueError("give gpu or budget, not both")
     limit = parse_bytes("24GiB" if budget is None else budget)
@@ -160,7 +138,8 @@ def max_batch(
         card = training.card or card_of_size(limit)
         training, limit = replace(training, card=card), card.room
 
-    axis = inputs.batch_axis or 0 if axis is None else axis
+    if axis is None:
+        axis = inputs.batch_axis or 0
     is_batch = axis in (0, inputs.batch_axis)
 
     def resized(size: int) -> Inputs:
@@ -168,16 +147,16 @@ def max_batch(
             return inputs.resized({axis: size})
         return replace(inputs, change=Change(axis, _size_of(inputs, axis), size))
 
-    def peak_at(size: int) -> int | None:
+    def need_at(size: int) -> int | None:
         try:
-            return _need(_follow(inner, resized(size), training))
+            return _bytes_needed(_simulate(inner, resized(size), training))
+        except _CannotFollow:
+            raise
         except Exception as error:
-            if isinstance(error, _CannotFollow):
-                raise
             if not is_batch:
                 return None
             if size == 1 and symptoms.needs_two_examples(error):
-                return peak_at(2)  # so one never counts as the largest
+                return need_at(2)  # so one never counts as the largest
             raise error_with_terms(
                 ValueError,
                 "the step fails when ",
@@ -193,15 +172,17 @@ def max_batch(
         except ForwardError as error:
             if not (is_batch and symptoms.needs_two_examples(error.__cause__)):
                 raise
-            size, (footprint, _, training) = 2, _measure(inner, resized(2), training)
-        return (largest_batch if is_batch else longest)(peak_at, limit, size, _need(footprint))
+            size = 2
+            footprint, _, training = _measure(inner, resized(size), training)
+        search = largest_batch if is_batch else longest
+        return search(need_at, limit, size, _bytes_needed(footprint))
 
 
 class _CannotFollow(RuntimeError):
-    """The fault is ours, not the model's."""
+    """The step cannot be simulated because of a limit of ours, not a fault in the model."""
 
 
-def _follow(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
+def _simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     try:
         return simulate(model, inputs, training)
     except UnsupportedError as unsupported:
@@ -213,17 +194,22 @@ def _follow(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
 def _measure(
     model: nn.Module, inputs: Inputs, training: Training
 ) -> tuple[Footprint, Inputs, Training]:
-    """With the inputs and the labels that the model turned out to take."""
+    """Simulate the step, trying likely labels, and other guesses about the inputs if it fails.
+
+    Returns the figures, with the inputs and the settings that worked.
+    """
     name = labels_argument(model, training.step) if training.trains and not training.loss else None
     errors: list[Exception] = []
     if name and name not in inputs.arguments:
-        for labelled in [replace(training, labels=(name, kind)) for kind in KINDS]:
+        for guess in range(LABEL_GUESSES):
+            labelled = replace(training, labels=(name, guess))
             try:
-                return _follow(model, inputs, labelled), inputs, labelled
+                return _simulate(model, inputs, labelled), inputs, labelled
             except Exception as error:
-                errors += [error] * bool(training.step)
+                if training.step:
+                    errors.append(error)
     try:
-        return _follow(model, inputs, training), inputs, training
+        return _simulate(model, inputs, training), inputs, training
     except _CannotFollow:
         raise
     except Exception as error:
@@ -239,8 +225,12 @@ def _measure(
     return _measure(model, mended, training)
 
 
-def _need(footprint: Footprint) -> int:
-    """On a card the allocator fills whatever room there is, which would mislead the search."""
+def _bytes_needed(footprint: Footprint) -> int:
+    """The bytes that the search compares with its limit.
+
+    For a step that fits a card these are the allocated bytes. The allocator reserves whatever room
+    there is, which would mislead the search.
+    """
     on_card = footprint.allocated_bytes if footprint.fits else footprint.reserved_bytes
     return footprint.peak_bytes if on_card is None else on_card
 
@@ -261,4 +251,5 @@ def _size_of(inputs: Inputs, axis: int | str) -> int:
     for shape in inputs.shapes:
         if 0 <= axis < len(shape):
             return shape[axis]
-    raise ValueError(f"no input is a tensor with {f'an axis {axis}' if axis else 'a batch axis'}")
+    wanted = f"an axis {axis}" if axis else "a batch axis"
+    raise ValueError(f"no input is a tensor with {wanted}")

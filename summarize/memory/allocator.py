@@ -1,4 +1,4 @@
-"""Torch's caching allocator for CUDA, with its default settings (c10/core/AllocatorConfig.h)."""
+"""Simulates torch's CUDA caching allocator with its default settings (AllocatorConfig.h)."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 MIB = 1 << 20
-# A storage's number, in order of birth, and the bytes that it has from now on.
+# A storage's number, in order of creation, and the bytes that it has from now on. 0 frees it.
 Event = tuple[int, int]
 _Pool = list[tuple[int, int, "_Block"]]  # the free blocks, by size and address
 _MOST_REPEATS = 4
@@ -24,11 +24,16 @@ class _Block:
     before: _Block | None = None  # in the same segment
     after: _Block | None = None
 
+    @property
+    def is_split(self) -> bool:
+        return bool(self.before or self.after)
+
 
 class Allocator:
-    """Keeps what is freed for later. At the limit it gives back the segments that are wholly free.
+    """Replays allocations, and counts the bytes that torch would allocate and reserve for them.
 
-    It goes on where the real one would run out of memory, to show by how much.
+    Freed blocks are cached. At `limit`, the segments that are entirely free are released. Where
+    the real allocator would then run out of memory, this one goes on, to show by how much.
     """
 
     def __init__(self, limit: float = math.inf, streams: Mapping[int, str] | None = None) -> None:
@@ -44,16 +49,15 @@ class Allocator:
             if block := self._held.pop(storage, None):
                 self._free(block)
             if nbytes:
-                self._held[storage] = self._allocate(
-                    _round_up(nbytes, 512), self._streams.get(storage)
-                )
+                size = _round_up(nbytes, 512)
+                self._held[storage] = self._allocate(size, self._streams.get(storage))
 
     def repeat(self, events: Sequence[Event]) -> None:
-        """Replay the iteration that was replayed last, until that reserves nothing new."""
-        born = {storage for storage, nbytes in events if nbytes}
-        # What one iteration leaves to the next takes the place of what it was left itself.
-        inherited = sorted(storage for storage, _ in events if storage not in born)
-        left = sorted(storage for storage in self._held if storage in born)
+        """Replay the last iteration's events again and again, until that reserves nothing new."""
+        created = {storage for storage, nbytes in events if nbytes}
+        # An iteration frees storages that the one before it left, and leaves others in their place.
+        inherited = sorted(storage for storage, _ in events if storage not in created)
+        left = sorted(storage for storage in self._held if storage in created)
         if len(left) != len(inherited):
             return
         for _ in range(_MOST_REPEATS):
@@ -81,11 +85,16 @@ class Allocator:
         return block
 
     def _new_segment(self, size: int, home: _Pool) -> _Block:
-        size = 2 * MIB if size <= MIB else 20 * MIB if size < 10 * MIB else _round_up(size, 2 * MIB)
+        if size <= MIB:
+            size = 2 * MIB
+        elif size < 10 * MIB:
+            size = 20 * MIB
+        else:
+            size = _round_up(size, 2 * MIB)
         if self.reserved + size > self._limit:
             for pool in self._pools.values():
-                self.reserved -= sum(b.size for *_, b in pool if not (b.before or b.after))
-                pool[:] = [entry for entry in pool if entry[2].before or entry[2].after]
+                self.reserved -= sum(block.size for *_, block in pool if not block.is_split)
+                pool[:] = [entry for entry in pool if entry[2].is_split]
         self.reserved += size
         self.most_reserved = max(self.most_reserved, self.reserved)
         self._next_address -= size  # the driver hands addresses out downwards

@@ -18,10 +18,11 @@ from summarize.engine.tensors import torch_private
 
 Kernel = Callable[..., Any]
 _HEADER = Path(torch.__file__).parent / "include" / "ATen" / "autocast_mode.h"
+_ELIGIBLE_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class _Casts(threading.local):
-    """Each trainable weight is cast once in an autocast block."""
+    """Autocast's cache, by which each trainable weight is cast only once in a block."""
 
     def __init__(self) -> None:
         self.by_id: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor]] = {}
@@ -32,24 +33,23 @@ casts = _Casts()
 
 @contextmanager
 def outside_autocast() -> Iterator[None]:
-    """Steps out of the caller's blocks: casts are only freed when the last open one ends."""
+    """Leave the caller's autocast blocks. Cached casts are freed only when the outermost ends."""
     with torch.autocast("cpu", enabled=False), torch_private.autocast_depth_zero():
         yield
 
 
 def listed_operators() -> Iterator[tuple[str, Any]]:
-    """Each operator that CUDA's autocast has a rule for, after the name of its list."""
+    """Yield a rule, such as "FP32", and an operator, for each that CUDA's autocast handles."""
     lists = r"#define AT_FORALL_(?!DEPRECATED)(\w+)\(_\)((?:.*\\\n)+.*)"
     for name, body in re.findall(lists, _HEADER.read_text()):
-        entries = re.findall(r"\b_\((\w+)(?:, (\w+))?\)", body) + re.findall(
-            r'"(\w+)\.(\w+)"', body
-        )
-        for operator, overload in entries:
+        as_macros = re.findall(r"\b_\((\w+)(?:, (\w+))?\)", body)
+        as_strings = re.findall(r'"(\w+)\.(\w+)"', body)
+        for operator, overload in as_macros + as_strings:
             yield name, getattr(getattr(torch.ops.aten, operator), overload or "default")
 
 
 def with_autocast(rule: str, operator: Any, kernel: Kernel) -> Kernel:
-    """The kernel, on arguments that are cast by the rule of that list."""
+    """Wrap a kernel so that, under autocast, its arguments are first cast by this rule."""
 
     def casting(*args: Any, **kwargs: Any) -> Any:
         if not torch.is_autocast_enabled("cuda"):
@@ -71,12 +71,8 @@ def with_autocast(rule: str, operator: Any, kernel: Kernel) -> Kernel:
     return casting
 
 
-def _is_eligible(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype in (
-        torch.float16,
-        torch.bfloat16,
-        torch.float32,
-    )
+def _is_eligible(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype in _ELIGIBLE_DTYPES
 
 
 def _cast(dtype: torch.dtype, value: Any) -> Any:

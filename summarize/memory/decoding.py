@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,15 +15,15 @@ from summarize.records.unsupported import UnsupportedError
 
 
 class Decoder:
-    """Feeds a model its inputs' second axis a stretch at a time, and hands its cache back to it."""
+    """Calls a model on successive slices of its inputs' second axis, passing its cache back in."""
 
-    def __init__(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(self, model: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.cache: Cache | None = None
         self._model = model
-        self._takes = inspect.signature(model.forward).parameters
+        self._parameters = inspect.signature(model.forward).parameters
         self._arguments = dict(zip(positional_names(model, len(args)), args)) | kwargs
         self._positional = list(self._arguments)[: len(args)]
-        if "use_cache" in self._takes:
+        if "use_cache" in self._parameters:
             self._arguments["use_cache"] = True
         tensors = {
             n: x for n, x in self._arguments.items() if isinstance(x, Tensor) and x.dim() > 1
@@ -33,19 +34,23 @@ class Decoder:
             size = Term("input_size as (batch, length)", "-i BATCHxLENGTH")
             raise error_with_terms(ValueError, DECODE, " needs a sequence; give ", size)
         self._sequences = {n: x for n, x in tensors.items() if x.shape[1] == self.length}
-        self._done = 0
+        self._tokens_fed = 0
 
     def fill(self) -> None:
-        """Reach the last token. The step before it frees what a cache keeps of the whole prompt."""
+        """Feed all tokens but the last.
+
+        The last of these is fed alone, because that frees what some caches keep of the prompt.
+        """
         for stop in range(max(self.length - 2, 1), self.length):
             self.advance(stop)
 
     def advance(self, stop: int) -> None:
-        stretch = {
-            name: tensor[:, 0 if "mask" in name else self._done : stop]
+        """Feed the tokens up to `stop` in one call. A mask covers the earlier tokens too."""
+        slices = {
+            name: tensor[:, 0 if "mask" in name else self._tokens_fed : stop]
             for name, tensor in self._sequences.items()
         }
-        arguments = self._arguments | stretch
+        arguments = self._arguments | slices
         if self.cache:
             arguments[str(self.cache.argument)] = self.cache.value
         args = [arguments.pop(name) for name in self._positional]
@@ -60,7 +65,7 @@ class Decoder:
                 " gives the model its second axis a token at a time, and with its own "
                 f"cache it failed ({error}); the input must be (batch, length, ...)",
             ) from error
-        self.cache, self._done = cache_in(output, self._model, self._arguments), stop
+        self.cache, self._tokens_fed = cache_in(output, self._model, self._arguments), stop
         if self.cache is None or self.cache.argument is None:
             raise error_with_terms(
                 ValueError,
@@ -69,5 +74,5 @@ class Decoder:
                 "in an argument such as `past_key_values`, `cache` or `state`",
             )
         encoded = getattr(output, "encoder_last_hidden_state", None)
-        if encoded is not None and "encoder_outputs" in self._takes:
+        if encoded is not None and "encoder_outputs" in self._parameters:
             self._arguments["encoder_outputs"] = (encoded,)

@@ -1,4 +1,4 @@
-"""The operators for which CUDA picks a kernel that keeps other tensors alive than the CPU's."""
+"""CUDA's choice of kernel, for the operators where that changes which tensors stay alive."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def dropout(x: Tensor, p: float, train: bool) -> Tensor:
-    """The fused kernel keeps a mask of one byte an element."""
+    """Dropout by CUDA's fused kernel, which keeps a mask of one byte for each element."""
     is_fused = train and 0 < p < 1
     output: Tensor = aten.native_dropout(x, p, True)[0] if is_fused else aten.dropout(x, p, train)
     return output
 
 
-def softmax(plain: Any, fused: Any, x: Tensor, dim: int, dtype: Any = None) -> Any:
-    """From float16 to float32 it needs no copy of its input."""
+def softmax(plain: Any, fused: Any, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """Softmax or log-softmax. On CUDA it goes from float16 to float32 without a copy."""
     widens = x.dtype is torch.float16 and dtype is torch.float32
     return fused(x, dim, True) if widens else plain(x, dim, dtype)
 
 
 def rms_norm(x: Tensor, shape: Any, weight: Tensor | None = None, eps: float | None = None) -> Any:
-    """The fused kernel has no form for the CPU. Layer norm keeps as much, and a mean."""
+    """RMS norm. Layer norm stands in for CUDA's fused kernel: it keeps as much, and a mean."""
     if hasattr(aten, "_fused_rms_norm_backward") and (weight is None or weight.dtype is x.dtype):
         return aten.native_layer_norm(x, shape, weight, None, eps or 1e-6)[0]
     return aten.rms_norm(x, shape, weight, eps)
@@ -47,7 +47,11 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """The conditions are those of sdp_utils_cpp.h and sdp_utils.cpp."""
+    """Flash, memory-efficient or unfused attention, whichever CUDA would pick.
+
+    The conditions are those of sdp_utils_cpp.h and sdp_utils.cpp. `generation` is the card's major
+    compute capability.
+    """
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill_(
             mask.logical_not(), -torch.inf
@@ -66,11 +70,11 @@ def attention(
         and (not is_causal or query.shape[2] == key.shape[2])
     ):
         return aten._scaled_dot_product_flash_attention(query, key, value, 0.0, is_causal)[0]
-    dtypes = (torch.float32, torch.float16, *[torch.bfloat16] * (generation >= 8))
+    halves = _HALVES if generation >= 8 else (torch.float16,)
     if (
         is_fusable
         and cuda.mem_efficient_sdp_enabled()
-        and query.dtype in dtypes
+        and query.dtype in (torch.float32, *halves)
         and all(x.shape[-1] * x.itemsize % 16 == 0 for x in tensors)
         and (torch_internals.EFFICIENT_ATTENTION_TAKES_GROUPS or not is_grouped)
     ):

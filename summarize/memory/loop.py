@@ -1,4 +1,4 @@
-"""Iterations of a training loop, and the figures that each leaves."""
+"""Follows one iteration of a training loop at a time, and records its memory and MACs."""
 
 from __future__ import annotations
 
@@ -27,19 +27,20 @@ from summarize.records.units import shape_text
 
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _NEED_DENSE_OPERANDS = ("mm", "convolution_backward")
+_BETWEEN_ITERATIONS = ""  # in place of the name of a phase
 
 
 @dataclass
 class Iteration:
-    """What one turn of the loop did."""
+    """What one iteration of the training loop did."""
 
     phases: list[Phase] = field(default_factory=list)
     calls: list[int] = field(default_factory=list)  # the ids of the modules, in order
-    saved: dict[int, int] = field(default_factory=dict)  # bytes, by the id of who saved them
+    saved: dict[int, int] = field(default_factory=dict)  # bytes, by the id of the module
     gradient_bytes: int = 0
     macs: int = 0
     macs_exact: bool = True
-    first_event: int = 0  # in the ledger's history
+    first_event: int = 0  # an index into the memory tracker's history
     growth: int = 0  # of the bytes that are alive
 
     @property
@@ -48,7 +49,11 @@ class Iteration:
 
 
 class LoopTracer(HookTracer):
-    """Tells the phases of any loop apart, and knows which module first saved each storage."""
+    """Splits any training loop into forward, backward and optimizer phases, and samples its memory.
+
+    It also notes which module first saved each storage for backward. Set `rank` and `model` before
+    the first iteration.
+    """
 
     dispatch_mode: ShapeMode
     rank: Rank
@@ -56,29 +61,31 @@ class LoopTracer(HookTracer):
 
     def __init__(self, recorder: Recorder, *, on_cuda: bool) -> None:
         super().__init__(recorder)
-        self.first_products: dict[str, int] = {}  # where in the history each phase first multiplies
+        # Where in the memory tracker's history each phase first has an operator with MACs.
+        self.first_matmuls: dict[str, int] = {}
         self._on_cuda = on_cuda
         self._savers: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
         self._running: list[int] = []
         self._iteration = Iteration()
         self._phase, self._samples = "forward", list[int]()
-        self.dispatch_mode.listeners.append(self._note_operator)
+        self.dispatch_mode.listeners.append(self._after_operator)
 
     def iterate(self, step: Callable[[], object]) -> Iteration:
+        """Call `step` once, and return what it did."""
         tracker = self.dispatch_mode.tracker
         before = tracker.live
         self.dispatch_mode.max_operators = tracker.clock + 4 * MAX_OPERATORS  # backward takes more
         self._iteration = Iteration(first_event=len(tracker.history or ()))
         self._phase, self._samples, tracker.peak = "forward", [before], before
         self.dispatch_mode.evaluator.only_reports = True
-        contents = weakref.WeakKeyDictionary({s: s.content for s in self._state()})
+        contents = weakref.WeakKeyDictionary({s: s.content for s in self._model_storages()})
         with torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack):
             step()
         # Reading an updated weight would take a real run of all the steps before.
         for storage, content in contents.items():
             if storage.content and storage.content.depends & (WEIGHTS | MISSING):
                 storage.content = content
-        self._switch_to("")
+        self._switch_to(_BETWEEN_ITERATIONS)
         self._iteration.growth = tracker.live - before
         return self._iteration
 
@@ -93,9 +100,10 @@ class LoopTracer(HookTracer):
             evaluator.only_reports = False
         self._running.append(id(module))
         self._iteration.calls.append(id(module))
+        # A backward pass has taken all function modes away.
+        needs_mode = is_outermost and in_backward and self._on_cuda
         try:
-            # A backward pass has taken all function modes away.
-            with NamesCuda() if is_outermost and in_backward and self._on_cuda else nullcontext():
+            with NamesCuda() if needs_mode else nullcontext():
                 return self.rank.call(
                     module, lambda: call(*args, **kwargs), in_backward=in_backward
                 )
@@ -121,17 +129,20 @@ class LoopTracer(HookTracer):
     def _storages(self, tensors: Iterable[Tensor]) -> set[Storage]:
         return {self.dispatch_mode.state_of(tensor).storage for tensor in tensors}
 
-    def _state(self) -> set[Storage]:
+    def _model_storages(self) -> set[Storage]:
         return self._storages([*self.model.parameters(), *self.model.buffers()])
 
     def _switch_to(self, phase: str) -> None:
+        """Begin another phase. The one that ends is left out if no operator ran in it."""
+        if phase == self._phase:
+            return
         tracker, phases = self.dispatch_mode.tracker, self._iteration.phases
-        if phase != self._phase:
-            if len(self._samples) > 1 or not (phase or phases):
-                phases.append(Phase(self._phase, tracker.peak, tuple(self._samples)))
-            self._phase, self._samples, tracker.peak = phase, [tracker.live], tracker.live
+        is_the_only_one = phase == _BETWEEN_ITERATIONS and not phases
+        if len(self._samples) > 1 or is_the_only_one:
+            phases.append(Phase(self._phase, tracker.peak, tuple(self._samples)))
+        self._phase, self._samples, tracker.peak = phase, [tracker.live], tracker.live
 
-    def _note_operator(self, call: OpCall, macs: int | None) -> None:
+    def _after_operator(self, call: OpCall, macs: int | None) -> None:
         tracker = self.dispatch_mode.tracker
         if call.op.name in _NEED_DENSE_OPERANDS:
             self._charge_copies(call)
@@ -139,22 +150,23 @@ class LoopTracer(HookTracer):
         self._iteration.macs += macs or 0
         self._iteration.macs_exact &= macs is not None
         if macs and tracker.history is not None:
-            self.first_products.setdefault(self._phase, len(tracker.history))
+            self.first_matmuls.setdefault(self._phase, len(tracker.history))
         if call.op.name == "_amp_foreach_non_finite_check_and_unscale_":  # it finds no overflow
             found = self.dispatch_mode.state_of(call.args[1])
             found.storage.content = Content(0, filler=found.meta, fill_value=0)
 
     def _charge_copies(self, call: OpCall) -> None:
-        """An expanded operand, such as the gradient of a sum, is written out for the kernel."""
+        """Count a kernel's dense copies of expanded operands, such as the gradient of a sum."""
         expanded = [state.meta for state in call.states if state.meta.is_expanded]
         if nbytes := sum(meta.element_bytes() for meta in expanded):
             Storage(self.dispatch_mode.tracker, nbytes)
 
     def _add_up_saved(self) -> None:
-        state = self._state()
+        """Note the bytes saved for backward, unless an earlier backward pass had more."""
+        of_model = self._model_storages()
         saved: dict[int, int] = defaultdict(int)
         for storage, module in self._savers.items():
-            if storage not in state and storage.nbytes:
+            if storage not in of_model and storage.nbytes:
                 saved[module] += storage.nbytes
         self._iteration.saved = max(self._iteration.saved, saved, key=lambda s: sum(s.values()))
         self._savers.clear()
@@ -166,7 +178,7 @@ class LoopTracer(HookTracer):
         return tensor.detach(), torch_private.version_of(tensor)
 
     def _unpack(self, packed: tuple[Tensor, int]) -> Tensor:
-        """The saved tensor, if it has not changed. Autograd leaves that check to the hooks."""
+        """Return a saved tensor, or raise if it has changed. Autograd leaves that to the hooks."""
         tensor, version = packed
         if torch_private.version_of(tensor) != version:
             raise RuntimeError(

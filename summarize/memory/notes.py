@@ -1,4 +1,4 @@
-"""What a report on memory has to say about its own figures."""
+"""The notes under a memory report: what its figures leave out, and why they may be rough."""
 
 from __future__ import annotations
 
@@ -21,8 +21,12 @@ def notes_on(footprint: Footprint, training: Training) -> Iterator[str]:
     if not training.on_cuda:
         yield "Left out: kernels' scratch space. For a GPU, name it or ask for the device cuda."
     else:
-        others = ["the CUDA context"] * (not card) + ["NCCL's buffers"] * (training.ranks > 1)
-        yield f"Left out: {' and '.join(['the scratch space of cuDNN', *others])}."
+        left_out = ["the scratch space of cuDNN"]
+        if not card:
+            left_out.append("the CUDA context")
+        if training.ranks > 1:
+            left_out.append("NCCL's buffers")
+        yield f"Left out: {' and '.join(left_out)}."
     if training.shard == "fsdp" and training.on_cuda:
         yield "This follows fully_shard. FullyShardedDataParallel can reserve much more."
     if footprint.growth_bytes >= _NOTABLE_GROWTH:
@@ -30,11 +34,11 @@ def notes_on(footprint: Footprint, training: Training) -> Iterator[str]:
             f"The loop never settles: each iteration keeps {bytes_text(footprint.growth_bytes)} "
             "more, as when outputs are gathered in a list. The figures are those of its start."
         )
-    for is_so, reason in (
+    for applies, reason in (
         (footprint.has_workspaces, "recurrent kernels keep workspaces that we can only estimate"),
         (footprint.guessed, "values that come from the weights were replaced with stand-ins"),
         (footprint.varies, "the model runs different layers from one step to the next"),
         (footprint.never_updates, "no optimizer was seen to step, so none of its state is counted"),
     ):
-        if is_so:
+        if applies:
             yield f"The peak is rough: {reason}."

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +21,7 @@ _BUCKET_BYTES = 25 << 20
 
 
 class Rank:
-    """A process that is alone. The others hear of the same moments of a step."""
+    """One process that trains alone. Subclasses add what DDP and FSDP do around a step."""
 
     def __init__(self, dispatch_mode: ShapeMode, model: nn.Module) -> None:
         self.dispatch_mode = dispatch_mode
@@ -30,25 +29,27 @@ class Rank:
         self.streams: dict[int, str] = {}  # for the allocator, which has pools for each
 
     def call(self, module: nn.Module, call: Callable[[], Any], *, in_backward: bool) -> Any:
+        """Make a call of a module, with whatever the rank does before and after it."""
         return call()
 
     def end_backward(self) -> None:
-        pass
+        """Finish what a backward pass left open."""
 
     def as_optimized(self, parameter: Tensor) -> Tensor:
-        """For an optimizer that took its parameters from the model."""
+        """The tensor that an optimizer updates in place of this parameter of the model."""
         return parameter
 
 
 class Replica(Rank):
-    """DDP has a second copy of the gradients in its buckets, unless they are views of those."""
+    """A rank of DDP. Its buckets are a second copy of the gradients, unless those are views."""
 
     def __init__(self, dispatch_mode: ShapeMode, model: nn.Module, *, as_views: bool) -> None:
         super().__init__(dispatch_mode, model)
         sizes = [0]
         for parameter in reversed(self.parameters):
             if parameter.requires_grad:
-                sizes += [0] * (sizes[-1] >= _BUCKET_BYTES)
+                if sizes[-1] >= _BUCKET_BYTES:
+                    sizes.append(0)
                 sizes[-1] += parameter.nbytes
                 if as_views:
                     parameter.register_post_accumulate_grad_hook(self._into_bucket)
@@ -62,11 +63,17 @@ class Replica(Rank):
         storage.grow(-storage.nbytes)
 
 
+class _ShardedWeight(NamedTuple):
+    full: Tensor  # the model's parameter
+    shard: Tensor
+    gathered_bytes: int
+
+
 @dataclass(eq=False)
 class _Unit:
-    """The parameters that are gathered together."""
+    """The parameters that FSDP gathers together, and the memory that they have at present."""
 
-    weights: list[tuple[Tensor, Tensor, int]]  # each whole, its shard, and its gathered bytes
+    weights: list[_ShardedWeight]
     modules: set[nn.Module]  # the blocks in it, itself included
     keeps_gathered: bool  # from forward to backward
     incoming: Storage | None = None  # the flat result of the all-gather
@@ -74,11 +81,11 @@ class _Unit:
 
 
 class Shard(Rank):
-    """FSDP, in the order of _fsdp_param_group.py.
+    """A rank of FSDP. It gathers and frees memory in the order of torch's _fsdp_param_group.py.
 
     The model's parameters keep their shapes but take no memory, and the optimizer gets shards.
-    `blocks` says of each whether it stays gathered until backward.
-    `stored` has what a model that came sharded keeps of each.
+    `blocks` has the wrapped modules, and says of each whether it stays gathered until backward.
+    `stored` has, for a model that was already sharded, what it keeps of each parameter, by id.
     """
 
     def __init__(
@@ -100,23 +107,23 @@ class Shard(Rank):
             within = {m for m in block.modules() if m in blocks}
             unit = _Unit(list(map(self._sharded, own)), within, block is model or blocks[block])
             self._units.setdefault(id(block), unit)
-        for module in model.modules() if precision else ():
-            if getattr(module, "running_mean", None) is not None:  # it must match the weight
+        for module in model.modules():
+            # A norm's statistics must have the dtype of its weight.
+            if precision and getattr(module, "running_mean", None) is not None:
                 module.running_mean, module.running_var = (
                     module.get_buffer(f"running_{name}").to(precision) for name in ("mean", "var")
                 )
         self._root = self._units[id(model)]
         self._shards = {w: shard for unit in self._units.values() for w, shard, _ in unit.weights}
         self.parameters = [self._shards[weight] for weight in model.parameters()]
-        self._order: list[_Unit] = []  # as their forward passes ended
-        self._open: list[_Unit] = []  # whose gradients are being computed
+        self._order: list[_Unit] = []  # in the order in which their forward calls ended
+        self._in_backward: list[_Unit] = []  # whose gradients are being computed
         self._in_flight: Storage | None = None  # a buffer that is kept for the next to overlap
 
-    def _sharded(self, weight: Tensor) -> tuple[Tensor, Tensor, int]:
-        meta, storage = (
-            self.dispatch_mode.state_of(weight).meta,
-            self.dispatch_mode.state_of(weight).storage,
-        )
+    def _sharded(self, weight: Tensor) -> _ShardedWeight:
+        """Free a parameter's memory, and make this rank's shard of it."""
+        state = self.dispatch_mode.state_of(weight)
+        meta, storage = state.meta, state.storage
         known = self._stored.get(id(weight))
         dtype = known.like.dtype if known else meta.dtype
         rows = -(-prod(meta.shape[:1]) // self._ranks)
@@ -129,12 +136,9 @@ class Shard(Rank):
             absent = StoredWeight(meta.shape, weight, "", 0)
             weight.data = self.dispatch_mode.absent_weight(absent, self._precision)
         shard = self.dispatch_mode.made_up(meta.fresh(shape, dtype))
+        shard.requires_grad_(weight.requires_grad)
         itemsize = weight.itemsize if dtype.is_floating_point else 1
-        return (
-            weight,
-            shard.requires_grad_(weight.requires_grad),
-            prod(shape) * self._ranks * itemsize,
-        )
+        return _ShardedWeight(weight, shard, prod(shape) * self._ranks * itemsize)
 
     def as_optimized(self, parameter: Tensor) -> Tensor:
         return self._shards.get(parameter, parameter)
@@ -152,22 +156,22 @@ class Shard(Rank):
             self._in_flight = None
         if not (unit.keeps_gathered and torch.is_grad_enabled()):
             unit.gathered = []
-        self._order += [unit] * torch.is_grad_enabled()
+        if torch.is_grad_enabled():
+            self._order.append(unit)
         for tensor in tensors_in(output, 1):
             if tensor.requires_grad:
-                tensor.register_hook(partial(self._on_gradient, unit))
+                tensor.register_hook(lambda _: self._begin_backward(unit))
         return output
 
     def end_backward(self) -> None:
-        for unit in [*self._open[::-1], *self._units.values()]:
-            self._reduce(unit)
-        self._open, self._order, self._in_flight = [], [], None
+        for unit in [*self._in_backward[::-1], *self._units.values()]:
+            self._reduce_scatter(unit)
+        self._in_backward, self._order, self._in_flight = [], [], None
 
-    def _fetch(self, unit: _Unit) -> None:
+    def _all_gather(self, unit: _Unit) -> None:
         if not (unit.incoming or unit.gathered) and unit.weights:
-            unit.incoming = Storage(
-                self.dispatch_mode.tracker, sum(size for *_, size in unit.weights)
-            )
+            nbytes = sum(weight.gathered_bytes for weight in unit.weights)
+            unit.incoming = Storage(self.dispatch_mode.tracker, nbytes)
             self._on_stream("all-gather", unit.incoming)
 
     def _on_stream(self, stream: str, storage: Storage) -> None:
@@ -175,31 +179,31 @@ class Shard(Rank):
             self.streams[number] = stream
 
     def _unshard(self, unit: _Unit) -> Storage | None:
-        """Returns the flat buffer that the parameters were copied out of."""
-        self._fetch(unit)
+        """Give a unit its full parameters. Returns the flat buffer that they were copied from."""
+        self._all_gather(unit)
         flat, unit.incoming = unit.incoming, None
         if flat:
-            if not self._open:
+            if not self._in_backward:
                 self._in_flight = None
-            unit.gathered = [Storage(self.dispatch_mode.tracker, size) for *_, size in unit.weights]
+            unit.gathered = [Storage(flat.tracker, w.gathered_bytes) for w in unit.weights]
         return flat
 
-    def _on_gradient(self, unit: _Unit, _: Tensor) -> None:
-        self._begin_backward(unit)
-
     def _begin_backward(self, unit: _Unit) -> None:
-        if unit in self._open:
+        if unit in self._in_backward:
             return
-        # Another is done unless one lies within the other.
-        for done in [other for other in self._open if other.modules.isdisjoint(unit.modules)]:
-            self._reduce(done)
-            self._open.remove(done)
-        self._open.append(unit)
+        # The backward pass of an earlier unit is over, unless one lies within the other.
+        for done in [
+            other for other in self._in_backward if other.modules.isdisjoint(unit.modules)
+        ]:
+            self._reduce_scatter(done)
+            self._in_backward.remove(done)
+        self._in_backward.append(unit)
         self._unshard(unit)
-        if unit in self._order[1:]:
-            self._fetch(self._order[self._order.index(unit) - 1])
+        if unit in self._order[1:]:  # prefetch the next one
+            self._all_gather(self._order[self._order.index(unit) - 1])
 
-    def _reduce(self, unit: _Unit) -> None:
+    def _reduce_scatter(self, unit: _Unit) -> None:
+        """Free a unit's full parameters, and turn their gradients into those of the shards."""
         unit.gathered, unit.incoming = [], None
         ready = [(weight, shard) for weight, shard, _ in unit.weights if weight.grad is not None]
         if not ready:
@@ -221,10 +225,13 @@ class Shard(Rank):
 
 
 def blocks_of(module: nn.Module) -> Iterator[nn.Module]:
-    """What people wrap: the members of the outermost lists of modules with parameters."""
+    """The modules that people shard: the members of the outermost lists that have parameters."""
     children = [child for child in module.children() if next(child.parameters(), None) is not None]
     is_list = isinstance(module, (nn.ModuleList, nn.Sequential)) and len(children) > 1
     for child in children:
-        is_block = is_list and not isinstance(child, (nn.ModuleList, nn.Sequential))
-        is_plain_list = not any(map(torch_private.children_of, child.children()))
-        yield from [child] if is_block or (is_list and is_plain_list) else blocks_of(child)
+        is_nested_list = isinstance(child, (nn.ModuleList, nn.Sequential))
+        has_only_layers = not any(map(torch_private.children_of, child.children()))
+        if is_list and (has_only_layers or not is_nested_list):
+            yield child
+        else:
+            yield from blocks_of(child)

@@ -1,10 +1,10 @@
-"""A loop that is run until it is steady, and the figures that it leaves."""
+"""Runs a training loop until its memory is steady, and sums up what it used."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import dtype_name
 from summarize.memory.allocator import MIB, Allocator
 from summarize.memory.decoding import Decoder
-from summarize.memory.labels import NAMES
+from summarize.memory.labels import LABEL_ARGUMENTS
 from summarize.memory.loop import Iteration, LoopTracer
 from summarize.memory.optimizers import Optimizers
 from summarize.memory.settings import Training
@@ -25,16 +25,20 @@ from summarize.records.memory import Footprint, Saver
 from summarize.records.messages import NO_OPTIMIZER, error_with_terms
 
 _MOST_UPDATES = 4
-_LONGEST_ACCUMULATION = 64  # that a step does by counting its calls
+_LONGEST_ACCUMULATION = 64  # for a user's step that updates only on every nth call
 
 
 class Run:
-    """Rounds of iterations, each up to an update, until one leaves as much alive as it found."""
+    """Runs the training loop, when it is constructed, on the arguments and keywords in `given`.
+
+    The loop stops after the first optimizer update that leaves no more memory alive than the one
+    before it did. Inference and generation take one iteration.
+    """
 
     def __init__(
         self,
         model: nn.Module,
-        given: Any,
+        given: tuple[Sequence[Any], dict[str, Any]],
         training: Training,
         tracer: LoopTracer,
         optimizers: Optimizers,
@@ -52,36 +56,39 @@ class Run:
         elif training.optimizer:
             raise TypeError("the `optimizer` function must return a torch.optim.Optimizer")
         # FSDP's mixed precision casts the weights as it gathers them, and the inputs.
-        is_policy = self._is_policy = training.shard == "fsdp" and training.autocast is not None
+        self._fsdp_casts = training.shard == "fsdp" and training.autocast is not None
         device, dtype = "cuda" if training.on_cuda else "cpu", training.autocast
-        autocast = partial(torch.autocast, device, dtype, enabled=bool(dtype) and not is_policy)
-        args, kwargs = _floats_as(dtype, given) if is_policy else given
-        has_labels = any(kwargs.get(name) is not None for name in NAMES)
+        is_enabled = dtype is not None and not self._fsdp_casts
+        autocast = partial(torch.autocast, device, dtype, enabled=is_enabled)
+        args, kwargs = _floats_as(dtype, given) if self._fsdp_casts else given
+        has_labels = any(kwargs.get(name) is not None for name in LABEL_ARGUMENTS)
         self._usual = UsualStep(training.loss, autocast, training.accumulate, has_labels)
         self._cache_bytes: int | None = None
         self._never_updates = False
         if training.decode:
             with torch.no_grad(), autocast():
-                self._rounds = [[self._decode(Decoder(model, args, kwargs))]]
+                self._by_update = [[self._decode(Decoder(model, args, kwargs))]]
             return
         step = partial(
             training.step or self._usual, training.wrapped, self._optimizer, *args, **kwargs
         )
-        self._rounds = [self._up_to_an_update(step)]
-        while training.trains and len(self._rounds) < _MOST_UPDATES and not self._never_updates:
-            self._rounds.append(self._up_to_an_update(step))
-            if _growth(self._rounds[-1]) <= 0:
+        self._by_update = [self._up_to_an_update(step)]
+        while training.trains and len(self._by_update) < _MOST_UPDATES and not self._never_updates:
+            self._by_update.append(self._up_to_an_update(step))
+            if _growth(self._by_update[-1]) <= 0:
                 break
 
     def _up_to_an_update(self, step: Callable[[], object]) -> list[Iteration]:
+        """Iterate until the weights are updated, which takes longer if gradients accumulate."""
         parameters = self._tracer.rank.parameters
 
         def updates() -> list[int]:
             return [self._optimizers.steps, *map(torch_private.version_of, parameters)]
 
+        most = _LONGEST_ACCUMULATION if self._optimizer else _MOST_UPDATES
         before, iterations = updates(), [self._tracer.iterate(step)]
         while updates() == before and any(p.grad is not None for p in parameters):
-            if len(iterations) == (_LONGEST_ACCUMULATION if self._optimizer else _MOST_UPDATES):
+            if len(iterations) == most:
                 self._never_updates = True
                 break
             iterations.append(self._tracer.iterate(step))
@@ -92,42 +99,43 @@ class Run:
         decoder.fill()
         if self._training.on_cuda:
             tracker.keep_history()  # from here on
-            self._tracer.first_products.clear()
+            self._tracer.first_matmuls.clear()
         iteration = self._tracer.iterate(partial(decoder.advance, decoder.length))
         self._cache_bytes = decoder.cache.nbytes if decoder.cache else None
         return iteration
 
     def footprint(self, module_index: ModuleIndex) -> Footprint:
-        training, tracer, last = self._training, self._tracer, self._rounds[-1][-1]
-        iterations = [iteration for some in self._rounds for iteration in some]
+        """The figures of the loop. Those of memory are of the iteration with the highest peak."""
+        training, tracer, last = self._training, self._tracer, self._by_update[-1][-1]
+        iterations = [iteration for some in self._by_update for iteration in some]
         worst = max(reversed(iterations), key=lambda iteration: iteration.peak_bytes)
-        weights = [
-            w for module in module_index.modules for w in module.weights if not w.shared_with
-        ]
+        weights = [w for m in module_index.modules for w in m.weights if not w.shared_with]
         types = {module.path: module.type for module in module_index.modules}
         saved: Counter[str] = Counter()
         for key, nbytes in worst.saved.items():
             saved[module_index.paths.get(key, "")] += nbytes
         state = self._optimizers.state
-        kinds = [type(o).__name__ for o in self._optimizers.used]
+        state_dtypes = [(dtype_name(t.dtype), t.numel()) for t in state if t.dim()]
+        optimizer_names = [type(o).__name__ for o in self._optimizers.used]
         dtypes = [(weight.dtype, weight.count) for weight in weights]
-        if self._is_policy:  # the inventory has them as they are gathered
+        if self._fsdp_casts:  # the index has the dtypes of the gathered weights
             kept = [p for p in tracer.rank.parameters if p.is_floating_point()]
             dtypes = [(dtype_name(p.dtype), p.numel()) for p in kept]
         recurrent = nn.RNNBase if training.on_cuda else nn.LSTM
         is_usual = training.optimizer and not training.step
-        guessed = (
-            tracer.dispatch_mode.evaluator.guessed or tracer.dispatch_mode.evaluator.used_stand_ins
-        )
+        evaluator = tracer.dispatch_mode.evaluator
+        guessed = evaluator.guessed or evaluator.used_stand_ins
+        if training.shard == "fsdp":
+            weight_bytes = tracer.bytes_of(tracer.rank.parameters)
+        else:
+            weight_bytes = sum(weight.bytes for weight in weights)
         batches = min(training.accumulate, MOST_BATCHES)
-        allocator = self._replayed() if training.on_cuda else None
+        allocator = self._replay_on_cuda() if training.on_cuda else None
         return Footprint(
             model=types[""],
-            optimizer=" and ".join(dict.fromkeys(kinds)) or None,
+            optimizer=" and ".join(dict.fromkeys(optimizer_names)) or None,
             phases=tuple(worst.phases),
-            weight_bytes=tracer.bytes_of(tracer.rank.parameters)
-            if training.shard == "fsdp"
-            else sum(weight.bytes for weight in weights),
+            weight_bytes=weight_bytes,
             gradient_bytes=worst.gradient_bytes,
             optimizer_bytes=tracer.bytes_of(state),
             savers=tuple(Saver(path, types[path], nbytes) for path, nbytes in saved.items()),
@@ -135,41 +143,42 @@ class Run:
             guessed=guessed,
             cache_bytes=self._cache_bytes,
             varies=any(iteration.calls != last.calls for iteration in iterations),
-            growth_bytes=max(_growth(self._rounds[-1]), 0) if self._rounds[1:] else 0,
+            growth_bytes=max(_growth(self._by_update[-1]), 0) if len(self._by_update) > 1 else 0,
             never_updates=self._never_updates,
             macs=last.macs * training.accumulate // batches,
             macs_exact=last.macs_exact and not guessed,
             loss=self._usual.loss_name if is_usual else None,
-            weight_dtypes=_commonest(dtypes),
-            optimizer_dtypes=_commonest((dtype_name(t.dtype), t.numel()) for t in state if t.dim()),
+            weight_dtypes=_commonest_dtypes(dtypes),
+            optimizer_dtypes=_commonest_dtypes(state_dtypes),
             allocated_bytes=allocator.most_allocated if allocator else None,
             reserved_bytes=allocator.most_reserved if allocator else None,
             card=training.card,
         )
 
-    def _replayed(self) -> Allocator:
+    def _replay_on_cuda(self) -> Allocator:
+        """Put the allocations of the loop through CUDA's caching allocator."""
         training, tracker = self._training, self._tracer.dispatch_mode.tracker
         assert tracker.history is not None
         room = training.card.room if training.card else math.inf
         allocator, done = Allocator(room, self._tracer.rank.streams), 0
         # cuBLAS keeps a workspace for the forward thread, and one for autograd's.
         workspace = 32 * MIB if training.generation >= 9 else 8 * MIB + MIB // 8
-        for number, at in enumerate(sorted(self._tracer.first_products.values())[:2], 1):
+        for number, at in enumerate(sorted(self._tracer.first_matmuls.values())[:2], 1):
             allocator.replay([*tracker.history[done:at], (-number, workspace)])
             done = at
         allocator.replay(tracker.history[done:])
-        if len(self._rounds) > 1:
-            allocator.repeat(tracker.history[self._rounds[-1][0].first_event :])
+        if len(self._by_update) > 1:
+            allocator.repeat(tracker.history[self._by_update[-1][0].first_event :])
         return allocator
 
 
-def _floats_as(dtype: Any, values: Any) -> Any:
+def _floats_as(dtype: torch.dtype | None, values: Any) -> Any:
     return torch_private.map_instances(
         Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values
     )
 
 
-def _commonest(sizes: Iterable[tuple[str, int]]) -> tuple[str, ...]:
+def _commonest_dtypes(sizes: Iterable[tuple[str, int]]) -> tuple[str, ...]:
     counts: Counter[str] = Counter()
     for dtype, count in sizes:
         counts[dtype] += count

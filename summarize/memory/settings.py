@@ -1,10 +1,10 @@
-"""The settings of a training step, from the options as people give them."""
+"""Checks the options of `training_memory`, and turns them into the settings of a step."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,29 @@ from summarize.process.progress import working
 from summarize.records.cards import USUAL_GENERATION, Card, parse_card
 from summarize.records.messages import DECODE, Term, error_with_terms
 
+MakeOptimizer = Callable[[list[Any]], torch.optim.Optimizer]
+
+
+class StepOptions(NamedTuple):
+    """The options that `training_memory` and `max_batch` share, as the user gave them."""
+
+    optimizer: str | MakeOptimizer | None
+    loss: Callable[[Any], Tensor] | None
+    autocast: torch.dtype | str | None
+    device: torch.device | str | int | None
+    decode: bool
+    step: Callable[..., object] | None
+    accumulate: int
+    gpu: str | int | None
+    gpus: int | None
+    shard: str | None
+
 
 @dataclass(frozen=True)
 class Training:
-    """With neither an optimizer nor a step, it is one of inference."""
+    """The settings of the step to simulate. With neither optimizer nor `step`, it is inference."""
 
-    optimizer: Callable[[list[Any]], torch.optim.Optimizer] | None
+    optimizer: MakeOptimizer | None
     loss: Callable[[Any], Tensor] | None
     autocast: torch.dtype | None
     on_cuda: bool
@@ -34,7 +51,7 @@ class Training:
     ranks: int = 1
     shard: str | None = None
     gradients_as_views: bool = False  # of DDP's buckets
-    labels: tuple[str, str] | None = None  # the argument, and which of the usual kinds it gets
+    labels: tuple[str, int] | None = None  # the keyword, and an index into `usual_labels`
 
     @property
     def trains(self) -> bool:
@@ -46,32 +63,22 @@ class Training:
 
     @property
     def words(self) -> list[str]:
-        """For the title of a report."""
+        """The device, ranks, precision and accumulation, as phrases for the title of a report."""
         words = ["cuda" if self.on_cuda else "cpu"]
         if self.shard:
             words.append(f"one of {self.ranks} with {self.shard.upper()}")
         if self.autocast:
             how = "computing in" if self.shard == "fsdp" else "autocast to"
             words.append(f"{how} {dtype_name(self.autocast)}")
-        return words + [f"{self.accumulate} batches accumulated"] * (self.accumulate > 1)
+        if self.accumulate > 1:
+            words.append(f"{self.accumulate} batches accumulated")
+        return words
 
 
 @working("reading the model")
-def settings_for(
-    model: nn.Module,
-    own_device: torch.device,
-    *,
-    optimizer: Any,
-    loss: Any,
-    autocast: Any,
-    device: Any,
-    decode: bool,
-    step: Any,
-    accumulate: Any,
-    gpu: Any,
-    gpus: Any,
-    shard: Any,
-) -> Training:
+def settings_for(model: nn.Module, own_device: torch.device, options: StepOptions) -> Training:
+    """The settings that these options ask for. Raises if one is wrong, or if two conflict."""
+    optimizer, loss, autocast, device, decode, step, accumulate, gpu, gpus, shard = options
     _check_count("accumulate", accumulate)
     if decode and (optimizer is not None or step is not None):
         raise error_with_terms(
@@ -90,19 +97,22 @@ def settings_for(
     if dtype not in (None, torch.float16, torch.bfloat16):
         raise ValueError(f"autocast must be torch.bfloat16, torch.float16 or None, not {dtype}")
     card = None if gpu is None else parse_card(gpu)
-    on_cuda = _is_cuda(device if device is not None else "cuda" if card else own_device)
+    if device is None:
+        device = "cuda" if card else own_device
+    on_cuda = _is_cuda(device)
     if card and not on_cuda:
         given, other = Term(f"gpu={gpu!r}", f"--gpu {gpu}"), Term("device", "--device")
         raise error_with_terms(ValueError, given, " implies CUDA; leave ", other, " out")
     training = Training(
         _optimizer(optimizer), loss, dtype, on_cuda, decode, step, accumulate, card, model
     )
-    return _spread(training, gpus, shard)
+    return _with_ranks(training, gpus, shard)
 
 
-def _optimizer(optimizer: Any) -> Any:
+def _optimizer(optimizer: str | MakeOptimizer | None) -> MakeOptimizer | None:
     if isinstance(optimizer, str):
         names = [name for name in torch.optim.__all__ if name[0].isupper()]
+        classes: dict[str, MakeOptimizer]
         classes = {name.lower(): getattr(torch.optim, name) for name in names}
         del classes["optimizer"], classes["lbfgs"]  # the base class, and one that needs a closure
         if optimizer.lower() not in classes:
@@ -117,15 +127,15 @@ def _optimizer(optimizer: Any) -> Any:
     return optimizer
 
 
-def _is_cuda(device: Any) -> bool:
+def _is_cuda(device: torch.device | str | int) -> bool:
     kind = "cuda" if type(device) is int else str(device).partition(":")[0]
     if kind not in ("cpu", "cuda", "meta"):
         raise ValueError(f"device must be 'cpu' or 'cuda', not {str(device)!r}")
     return kind == "cuda"
 
 
-def _spread(training: Training, gpus: Any, shard: Any) -> Training:
-    """What the model's own wrapper says holds, unless `gpus` asks about another number."""
+def _with_ranks(training: Training, gpus: int | None, shard: str | None) -> Training:
+    """Add the ranks and the sharding. What the user left out comes from the model's wrapper."""
     if shard not in (None, "ddp", "fsdp"):
         raise ValueError(f"shard must be 'ddp' or 'fsdp', not {shard!r}")
     if gpus is not None:
@@ -153,6 +163,6 @@ def _spread(training: Training, gpus: Any, shard: Any) -> Training:
     return replace(training, ranks=ranks or 1, shard=shard, gradients_as_views=as_views)
 
 
-def _check_count(name: str, count: Any) -> None:
+def _check_count(name: str, count: object) -> None:
     if type(count) is not int or count < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")

@@ -1,4 +1,4 @@
-"""The step that is followed when the user gives none."""
+"""The training or inference step that is simulated when the user gives no `step`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from summarize.engine.tensors.containers import tensors_in
 from summarize.records.messages import NO_OPTIMIZER, error_with_terms
@@ -26,7 +27,9 @@ class UsualStep:
     has_labels: bool
     loss_name: str = "your function"
 
-    def __call__(self, model: nn.Module, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+    def __call__(
+        self, model: nn.Module, optimizer: Optimizer | None, /, *args: object, **kwargs: object
+    ) -> None:
         if optimizer is None:
             with torch.no_grad(), self.precision():
                 model(*args, **kwargs)
@@ -39,13 +42,16 @@ class UsualStep:
         optimizer.step()
         optimizer.zero_grad()
 
-    def _usual_loss(self, output: Any) -> Any:
+    def _usual_loss(self, output: object) -> Any:
+        """The loss that the model returns, or else the sum of the means of its outputs."""
         own = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
         if self.has_labels and isinstance(output, (tuple, Tensor)):
             parts = output if isinstance(output, tuple) else (output,)
             own = next((x for x in parts if isinstance(x, Tensor) and not x.dim()), own)
         if isinstance(own, Tensor):
-            self.loss_name = "the model's own" + ", from labels" * self.has_labels
+            self.loss_name = (
+                "the model's own, from labels" if self.has_labels else "the model's own"
+            )
             return own.mean() if own.dim() else own
         self.loss_name = "the mean of the output"
         # What lies inside other objects, such as a cache, counts only if there is nothing else.
@@ -57,7 +63,7 @@ class UsualStep:
         )
 
 
-def _check_loss(loss: Any) -> None:
+def _check_loss(loss: object) -> None:
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
         raise ValueError(
