@@ -15,19 +15,12 @@ from summarize.engine.tensors.meta import dtype_name, is_ordinary
 from summarize.process.progress import working
 from summarize.records.graph import Call, Graph, Module, Node, TensorInfo, UniqueNames, Weight
 from summarize.records.units import shape_text
-from summarize.scanning.gradients import autograd_node_of, autograd_nodes
+from summarize.scanning.gradients import autograd_node_of, autograd_nodes, is_leaf_node
 
-_REARRANGING = {
-    "t",
-    "transpose",
-    "permute",
-    "view",
-    "unsafe_view",
-    "reshape_alias",
-    "expand",
-    "clone",
-}
-_REARRANGING |= {"squeeze", "unsqueeze", "alias", "as_strided"}
+_REARRANGING = """
+    t transpose permute view unsafe_view reshape_alias expand clone squeeze unsqueeze alias
+    as_strided
+""".split()
 _FAMILIAR = {
     "addmm": "linear",
     "mm": "matmul",
@@ -61,6 +54,8 @@ def autograd_graph(tensor: Any, model: nn.Module | None = None) -> Summary:
 
 
 class _Builder:
+    """Turns autograd's nodes, given in forward order, into the nodes and weights of a graph."""
+
     def __init__(self, parameters: dict[str, nn.Parameter]) -> None:
         self.nodes: list[Node] = []
         self.weights: list[Weight] = []
@@ -70,29 +65,24 @@ class _Builder:
         self._counted: set[int] = set()
 
     def add(self, node: Any) -> None:
-        if hasattr(node, "variable"):
+        if is_leaf_node(node):
             self._add_leaf(node, node.variable)
             return
         kind = _readable(node.name())
         name = self._names[node] = self._unique.take(kind)
-        saved = [
-            (label, tensor) for label, tensor in torch_private.saved_tensors(node) if tensor.numel()
-        ]
+        saved = [(label, x) for label, x in torch_private.saved_tensors(node) if x.numel()]
         words = ", ".join(f"{label} {shape_text(tensor.shape)}" for label, tensor in saved)
+        sources = [self._names[source] for source, _ in node.next_functions if source is not None]
+        outputs = torch_private.gradient_shapes(node)
         self.nodes.append(
             Node(
                 name,
                 "op",
                 kind,
-                "",
-                sources=tuple(
-                    dict.fromkeys(self._names[s] for s, _ in node.next_functions if s is not None)
-                ),
+                module="",
+                sources=tuple(dict.fromkeys(sources)),
                 inputs=tuple(_info(tensor) for _, tensor in saved),
-                outputs=tuple(
-                    TensorInfo(shape, dtype_name(dtype))
-                    for shape, dtype in torch_private.gradient_shapes(node)
-                ),
+                outputs=tuple(TensorInfo(shape, dtype_name(dtype)) for shape, dtype in outputs),
                 activation_bytes=sum(self._new_bytes(tensor) for _, tensor in saved),
                 bookkeeping=kind in _REARRANGING,
                 remark=f"saves {words}" if saved else "",
@@ -101,34 +91,25 @@ class _Builder:
 
     def add_output(self, tensor: Tensor) -> None:
         source, infos = self._names[autograd_node_of(tensor)], (_info(tensor),)
-        self.nodes.append(
-            Node(self._unique.take("output"), "output", "output", "", (source,), infos, infos)
-        )
+        name = self._unique.take("output")
+        self.nodes.append(Node(name, "output", "output", "", (source,), infos, infos))
 
     def _add_leaf(self, node: Any, leaf: Tensor) -> None:
         is_parameter = isinstance(leaf, nn.Parameter)
         wanted = self._parameter_names.get(id(leaf), "parameter" if is_parameter else "input")
         name = self._names[node] = self._unique.take(wanted)
         info = _info(leaf)
-        if is_parameter:
-            self.weights.append(
-                Weight(
-                    name,
-                    info.shape,
-                    info.dtype,
-                    leaf.numel(),
-                    leaf.numel() * leaf.element_size(),
-                    True,
-                    used=True,
-                )
-            )
-            self._new_bytes(leaf)  # so that a saved parameter does not count as saved memory
-        kind = "Parameter" if is_parameter else "input"
-        self.nodes.append(
-            Node(name, "input", kind, "", outputs=(info,), weights=(name,) * is_parameter)
-        )
+        if not is_parameter:
+            self.nodes.append(Node(name, "input", "input", "", outputs=(info,)))
+            return
+        self.nodes.append(Node(name, "input", "Parameter", "", outputs=(info,), weights=(name,)))
+        count, nbytes = leaf.numel(), leaf.numel() * leaf.element_size()
+        weight = Weight(name, info.shape, info.dtype, count, nbytes, trainable=True, used=True)
+        self.weights.append(weight)
+        self._new_bytes(leaf)  # so that a saved parameter does not count as saved memory
 
     def _new_bytes(self, tensor: Tensor) -> int:
+        """The bytes of a tensor's storage, or 0 if it is a parameter or was counted before."""
         if not is_ordinary(tensor) or tensor.is_meta:
             return 0
         storage = tensor.untyped_storage()

@@ -7,20 +7,27 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from summarize.engine.dataflow import Step
-from summarize.records.graph import Alarm
+from summarize.records.graph import Alarm, reachable
 
 _FACTOR = 10_000  # a fresh ResNet-152 or a plain MLP of 8 layers, which train well, reach 4,000
 
 
-def is_gauged(step: Step) -> bool:
-    """Whether it is a layer, or a sum on a residual stream, which outweighs a weak branch."""
-    return bool(step.macs if step.weights else step.type == "add" and len(step.sources) > 1)
+def is_on_main_path(step: Step) -> bool:
+    """Whether the gradient at a step's output says how much signal reaches its depth.
+
+    That is so for a layer with weights and MACs, and for a sum on a residual stream, which
+    outweighs a weak branch.
+    """
+    if step.weights:
+        return bool(step.macs)
+    return step.type == "add" and len(step.sources) > 1
 
 
-def trend_of(norms: Mapping[Step, float]) -> Iterator[Alarm]:
-    """`norms` has the gradient at each gauged step's output in one backward pass.
+def depth_alarms(norms: Mapping[Step, float]) -> Iterator[Alarm]:
+    """Yield an alarm if the gradients of one backward pass explode, and one if they vanish.
 
-    The strongest in the first quarter is compared with the strongest in the last, or at any head.
+    `norms` has the norm of the gradient at each step on the main path. The largest in the first
+    quarter of the steps is compared with the largest in the last quarter, or at any head.
     """
     # A zero comes from a layer that starts at zero, on purpose.
     steps = sorted((s for s, norm in norms.items() if 0 < norm < math.inf), key=lambda s: s.started)
@@ -31,21 +38,17 @@ def trend_of(norms: Mapping[Step, float]) -> Iterator[Alarm]:
     late = max(*steps[-quarter:], *_heads(steps), key=norms.__getitem__)
     if norms[early] > _FACTOR * norms[late]:
         yield _alarm("exploding", early, late, norms[early] / norms[late])
-    # The first turns of a recurrent layer may get nothing, as long as its later ones do.
+    # The first time steps of a recurrent layer may get nothing, as long as its later ones do.
     weights = {step.weights[0] for step in steps[:quarter] if step.weights}
-    turns = [step for step in steps if step.weights and step.weights[0] in weights]
-    if norms[late] > _FACTOR * max(map(norms.__getitem__, [early, *turns])):
+    reuses = [step for step in steps if step.weights and step.weights[0] in weights]
+    if norms[late] > _FACTOR * max(map(norms.__getitem__, [early, *reuses])):
         yield _alarm("vanishing", steps[0], late, norms[late] / norms[steps[0]])
 
 
 def _heads(steps: list[Step]) -> list[Step]:
-    """Those that lead to none of the others."""
-    upstream: set[Step] = set()
-    pending = [source for step in steps for source in step.sources]
-    while pending:
-        if (step := pending.pop()) not in upstream:
-            upstream.add(step)
-            pending += step.sources
+    """The steps that lead to none of the others."""
+    sources = (source for step in steps for source in step.sources)
+    upstream = set(reachable(sources, lambda step: step.sources))
     return [step for step in steps if step not in upstream]
 
 

@@ -24,22 +24,19 @@ from summarize.scanning.gradients import GradientObserver, weights_of
 
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _HAVE_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
-# Helpers that touch every gradient. Each is one step, or none.
-_HELPERS = {
-    "torch.nn.utils.clip_grad": "clip_grad",
-    "torch.optim.optimizer": "",
-    "torch.amp.grad_scaler": "",
-}
+# Torch's modules that touch every gradient. All that a call of one does is one step, or none.
+_CLIP_GRAD = "torch.nn.utils.clip_grad"
+_GRADIENT_HELPERS = (_CLIP_GRAD, "torch.amp.grad_scaler", "torch.optim.optimizer")
 
 
 class LiveTracer(HookTracer):
-    """Hears of modules through torch's global hooks, and of backward passes and optimizers."""
+    """Records module calls, backward passes and optimizer steps, through torch's global hooks."""
 
     def __init__(self, recorder: Recorder, observer: GradientObserver) -> None:
         super().__init__(recorder)
         self._observer = observer
         self._calls: list[tuple[nn.Module, ModuleCall | None, ExitStack]] = []
-        self._optimizer: Any = None
+        self._optimizer: torch.optim.Optimizer | None = None
         self._recomputed: list[nn.Module] = []
 
     @contextmanager
@@ -66,19 +63,18 @@ class LiveTracer(HookTracer):
         if func in _BACKWARD:
             return self._backward(func, args, kwargs)
         if self.dispatch_mode.step is None and not self._calls and func not in QUERIES:
-            helper = _helper_in_charge()
+            helper = _calling_helper()
             if helper is not None and func is not Tensor.mul:  # scaling the loss is a real step
                 return self._inside_helper(helper, func, args, kwargs)
-            if helper == "" and isinstance(args[1], Tensor):
+            if helper not in (None, _CLIP_GRAD) and isinstance(args[1], Tensor):
                 with torch_private.plain_torch():
                     self._observer.loss_scale = float(args[1])
             self._name_inputs((args, kwargs))
         return super().__torch_function__(func, types, args, kwargs)
 
     def _before_module(self, module: nn.Module, args: Any) -> None:
-        if (
-            step := self.dispatch_mode.step
-        ) and step.type == "backward":  # maybe in a device's thread
+        step = self.dispatch_mode.step
+        if step and step.type == "backward":  # maybe in a device's thread
             self._recomputed.append(module)
         if threading.get_ident() != self.thread:
             return
@@ -104,62 +100,62 @@ class LiveTracer(HookTracer):
     def _name_inputs(self, arguments: Any) -> None:
         """Make each tensor from before the block an input, named after its variable."""
         for tensor in tensors_in(arguments, objects_deep=1):
-            if (
-                not isinstance(tensor, nn.Parameter)
-                and self.dispatch_mode.state_of(tensor).producer is None
-            ):
+            if isinstance(tensor, nn.Parameter):
+                continue
+            if self.dispatch_mode.state_of(tensor).producer is None:
                 self.recorder.add_input(callsite.variable_name(tensor) or "input", tensor)
 
     def _backward(self, func: Any, args: Any, kwargs: Any) -> Any:
         losses = tensors_in(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")))
+        accumulates = func is not torch.autograd.grad
         outer = self.dispatch_mode.step
-        step = outer or self.recorder.new_step(
-            "op", "grad" if func is torch.autograd.grad else "backward"
-        )
-        sources = [
-            origin for loss in losses for origin in self.dispatch_mode.state_of(loss).origins()
-        ]
-        self._recomputed, accumulates = [], func is not torch.autograd.grad
+        step = outer or self.recorder.new_step("op", "backward" if accumulates else "grad")
+        states = map(self.dispatch_mode.state_of, losses)
+        sources = [origin for state in states for origin in state.origins()]
+        self._recomputed = []
         watching = self._observer.backward(step, losses, self._recomputed, accumulates=accumulates)
         try:
             with self.dispatch_mode.charging(step), watching:
                 return func(*args, **kwargs)
         finally:
             if outer is None:
-                self._add_whole(step, sources)
+                self._add_landmark(step, sources)
 
     def _before_optimizer(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
         if threading.get_ident() != self.thread or self.dispatch_mode.step is not None:
             return None
         self._optimizer = optimizer
-        self._observer.optimizer_begins(weights_of(optimizer))
-        self.dispatch_mode.begin(self.recorder.new_step("op", f"{type(optimizer).__name__}.step"))
+        step = self.recorder.new_step("op", f"{type(optimizer).__name__}.step")
+        self._observer.optimizer_begins(step, weights_of(optimizer))
+        self.dispatch_mode.begin(step)
 
-        def in_the_open(closure: Any) -> Any:
-            """The closure outside the optimizer's own step, because it runs the model."""
-            run = self.dispatch_mode.charging(None)(lambda: closure())
-            return run if callable(closure) and closure is not optimizer else closure
+        def outside_step(argument: Any) -> Any:
+            """A closure runs the model, so its work must not count as the optimizer's step."""
+            if argument is optimizer or not callable(argument):
+                return argument
+            return self.dispatch_mode.charging(None)(lambda: argument())
 
-        return tuple(map(in_the_open, args)), {
-            name: in_the_open(value) for name, value in kwargs.items()
-        }
+        new_kwargs = {name: outside_step(value) for name, value in kwargs.items()}
+        return tuple(map(outside_step, args)), new_kwargs
 
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         step = self.dispatch_mode.step
         if optimizer is self._optimizer and step is not None:
-            self._add_whole(step, self._observer.optimizer_stepped(step, weights_of(optimizer)))
+            self._add_landmark(step, self._observer.optimizer_stepped(step, weights_of(optimizer)))
             self._optimizer = None
             self.dispatch_mode.end()
 
-    def _inside_helper(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+    def _inside_helper(self, helper: str, func: Any, args: Any, kwargs: Any) -> Any:
+        """Call a torch function without recording it. Clipping gets one step for all its calls."""
         steps = self.recorder.steps
-        if name and not (steps and steps[-1].type == name):
-            self._add_whole(self.recorder.new_step("op", name), self._observer.backward_steps[-1:])
+        if helper == _CLIP_GRAD and not (steps and steps[-1].type == "clip_grad"):
+            step = self.recorder.new_step("op", "clip_grad")
+            self._add_landmark(step, self._observer.backward_steps[-1:])
         with self.dispatch_mode.aside():
             return func(*args, **kwargs)
 
-    def _add_whole(self, step: Step, sources: list[Step]) -> None:
-        """Record a step that touches nearly everything, with only the edges that say something."""
+    def _add_landmark(self, step: Step, sources: list[Step]) -> None:
+        """Record a step that touches nearly every tensor, with edges only from these sources."""
         step.sources, step.operands, step.weights = dict.fromkeys(sources), [], []
         step.landmark = True
         self.recorder.steps.append(step)
@@ -171,9 +167,12 @@ def _may_take_fast_path(module: nn.Module) -> bool:
     return not torch.is_grad_enabled() or not any(p.requires_grad for p in module.parameters())
 
 
-def _helper_in_charge() -> str | None:
+def _calling_helper() -> str | None:
+    """The one of `_GRADIENT_HELPERS` that made this call, with no code of the user's between."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         name = str(frame.f_globals.get("__name__"))
-        if name in _HELPERS or not name.startswith(("torch.", "summarize.")):
-            return _HELPERS.get(name)
+        if name in _GRADIENT_HELPERS:
+            return name
+        if not name.startswith(("torch.", "summarize.")):
+            break
     return None
