@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import starmap
 
 from summarize.records.changes import Change, Differences, Total
 from summarize.records.families import family_of
@@ -15,31 +14,25 @@ from summarize.records.totals import ModuleSummary, module_totals
 from summarize.records.units import attributed, shape_text
 
 _MOST_PAIRS_TO_WEIGH = 250_000
-_TOTALS = {
-    "Parameters": "params",
-    "Trainable": "trainable_params",
-    "MACs": "macs",
-    "Weights": "param_bytes",
-    "Activations": "activation_bytes",
-}
 
 
 @dataclass(eq=False)
-class _Part:
-    """A module. `design` is equal for parts that are built alike all the way down."""
+class _Subtree:
+    """A module and those below it. Subtrees that are built alike have the same `structure_id`."""
 
     module: Module
     figures: ModuleSummary | None
     ops: tuple[str, ...]
-    children: list[_Part] = field(default_factory=list)
-    design: int = 0
+    children: list[_Subtree] = field(default_factory=list)
+    structure_id: int = 0
 
     @property
     def name(self) -> str:
         return self.module.path.rpartition(".")[2]
 
     @property
-    def build(self) -> tuple[object, ...]:
+    def own_structure(self) -> tuple[object, ...]:
+        """The module's type, settings and weights, without its children."""
         weights = [
             (w.name.rpartition(".")[2], w.shape, w.dtype, bool(w.shared_with))
             for w in self.module.weights
@@ -47,47 +40,41 @@ class _Part:
         return self.module.type, self.module.settings, bool(self.module.same_as), *weights
 
     @property
-    def trainable(self) -> tuple[bool, ...]:
-        return (
-            *(w.trainable for w in self.module.weights),
-            *(t for child in self.children for t in child.trainable),
-        )
+    def trainable(self) -> list[bool]:
+        own = [weight.trainable for weight in self.module.weights]
+        return own + [flag for child in self.children for flag in child.trainable]
 
-    @property
-    def text(self) -> str:
-        return (
-            f"{self.module.type}({self.module.settings})"
-            if self.module.settings
-            else self.module.type
-        )
+
+Pair = tuple[_Subtree | None, _Subtree | None]
 
 
 def differences(a: Graph, b: Graph) -> Differences:
     """Align two models by structure, so that an insertion does not change what follows."""
     with_ops = a.measured and b.measured
     title = f"{a.modules[0].type} → {b.modules[0].type}"
-    own_notes = attributed([("Before", a.note_texts), ("After", b.note_texts)])
-    if is_of_weights := a.is_only_weights or b.is_only_weights:
+    notes = attributed([("Before", a.note_texts), ("After", b.note_texts)])
+    if only_weights := a.is_only_weights or b.is_only_weights:
         a, b = _as_weights(a), _as_weights(b)
-    designs: dict[object, int] = {}
-    old, new = (_tree(graph, designs, with_ops) for graph in (a, b))
+    structure_ids: dict[object, int] = {}
+    old, new = (_tree(graph, structure_ids, with_ops) for graph in (a, b))
 
-    is_sure = not (a.guessed or b.guessed)
+    def both(figure: str) -> tuple[int | None, int | None]:
+        return getattr(old.figures, figure), getattr(new.figures, figure)
 
-    def total(label: str, name: str) -> Total:
-        before, after = (getattr(root.figures, name) for root in (old, new))
-        if is_of_weights and name == "trainable_params":
-            before = after = None
-        exact = a.macs_exact and b.macs_exact if name == "macs" else is_sure or "activ" not in name
-        return Total(label, before, after, name.endswith("bytes"), exact)
-
-    peak = Total("Peak", a.peak_bytes, b.peak_bytes, in_bytes=True, exact=is_sure)
-    totals = (*starmap(total, _TOTALS.items()), peak)
-    sizes = [
-        ", ".join(shape_text(t.shape) for t in graph.ends("input")) or "none" for graph in (a, b)
-    ]
-    notes = (f"The inputs differ: {sizes[0]} and {sizes[1]}.",) * (sizes[0] != sizes[1])
-    return Differences(title, tuple(_changes(old, new)), totals, (*notes, *own_notes))
+    is_exact = not (a.guessed or b.guessed)
+    trainable = (None, None) if only_weights else both("trainable_params")
+    totals = (
+        Total("Parameters", *both("params"), in_bytes=False, exact=True),
+        Total("Trainable", *trainable, in_bytes=False, exact=True),
+        Total("MACs", *both("macs"), in_bytes=False, exact=a.macs_exact and b.macs_exact),
+        Total("Weights", *both("param_bytes"), in_bytes=True, exact=True),
+        Total("Activations", *both("activation_bytes"), in_bytes=True, exact=is_exact),
+        Total("Peak", a.peak_bytes, b.peak_bytes, in_bytes=True, exact=is_exact),
+    )
+    before, after = (", ".join(shape_text(t.shape) for t in g.ends("input")) for g in (a, b))
+    if before != after:
+        notes.insert(0, f"The inputs differ: {before or 'none'} and {after or 'none'}.")
+    return Differences(title, tuple(_changes(old, new)), totals, tuple(notes))
 
 
 def _as_weights(graph: Graph) -> Graph:
@@ -105,19 +92,20 @@ def _as_weights(graph: Graph) -> Graph:
     return Graph(tuple(modules))
 
 
-def _tree(graph: Graph, designs: dict[object, int], with_ops: bool) -> _Part:
+def _tree(graph: Graph, structure_ids: dict[object, int], with_ops: bool) -> _Subtree:
     totals = module_totals(graph)
     ops = _ops_by_module(graph) if with_ops else {}
-    parts = {}
+    trees = {}
     for module in graph.modules:
-        figures = totals.get(module.path)
-        part = parts[module.path] = _Part(module, figures, tuple(ops.get(module.path, ())))
-        if module.path:
-            parts[module.path.rpartition(".")[0]].children.append(part)
-    for part in reversed(parts.values()):
-        key = (part.build, part.ops, *[(child.name, child.design) for child in part.children])
-        part.design = designs.setdefault(key, len(designs))
-    return parts[""]
+        path = module.path
+        trees[path] = _Subtree(module, totals.get(path), tuple(ops.get(path, ())))
+        if path:
+            trees[path.rpartition(".")[0]].children.append(trees[path])
+    for tree in reversed(trees.values()):
+        children = [(child.name, child.structure_id) for child in tree.children]
+        key = (tree.own_structure, tree.ops, *children)
+        tree.structure_id = structure_ids.setdefault(key, len(structure_ids))
+    return trees[""]
 
 
 def _ops_by_module(graph: Graph) -> dict[str, list[str]]:
@@ -142,127 +130,110 @@ def _ops_by_module(graph: Graph) -> dict[str, list[str]]:
             continue
         if node.kind == "op":
             # The nearest source changes with every inserted layer. The others are the skips.
-            skips = [
-                origin(name, node.call) for name in sorted(node.sources, key=order.__getitem__)[:-1]
-            ]
-            ops[node.module].append(
-                f"{node.type}({', '.join(filter(None, [*skips, node.settings]))})"
-            )
+            skips = sorted(node.sources, key=order.__getitem__)[:-1]
+            arguments = [*(origin(name, node.call) for name in skips), node.settings]
+            ops[node.module].append(f"{node.type}({', '.join(filter(None, arguments))})")
         elif node.settings:
             ops[node.module].append(node.settings)
     return ops
 
 
-def _changes(old: _Part, new: _Part) -> Iterator[Change]:
-    if old.design == new.design:
+def _changes(old: _Subtree, new: _Subtree) -> Iterator[Change]:
+    if old.structure_id == new.structure_id:
         if old.trainable == new.trainable:
             return
         if len(set(new.trainable)) == 1 or not new.children:  # freezing a backbone is one edit
-            yield _change("changed", old, new, _state(old), _state(new))
+            yield _change("changed", old, new, _trainable_text)
             return
     if old.module.type != new.module.type and (old.module.path or not old.children):
-        yield _change("changed", old, new, old.text, new.text)
+        yield _change("changed", old, new, _module_text)
         return
-    if old.build != new.build:
-        texts = [part.text for part in (old, new)]
-        texts = texts if texts[0] != texts[1] else [_weights_text(part) for part in (old, new)]
-        yield _change("changed", old, new, *texts, own_only=bool(old.children or new.children))
+    if old.own_structure != new.own_structure:
+        text = _weights_text if _module_text(old) == _module_text(new) else _module_text
+        yield _change("changed", old, new, text, own_only=bool(old.children or new.children))
     elif old.ops != new.ops:
-        yield _change(
-            "changed",
-            old,
-            new,
-            *(f"forward: {', '.join(p.ops) or 'layers only'}" for p in (old, new)),
-            own_only=True,
-        )
+        yield _change("changed", old, new, _forward_text, own_only=True)
     elif [w.trainable for w in old.module.weights] != [w.trainable for w in new.module.weights]:
-        yield _change("changed", old, new, _state(old), _state(new), own_only=True)
+        yield _change("changed", old, new, _trainable_text, own_only=True)
     for before, after in _align(old.children, new.children):
         if before is None or after is None:
-            texts = [part.text if part else "" for part in (before, after)]
-            yield _change("added" if after else "removed", before, after, *texts)
+            yield _change("added" if after else "removed", before, after, _module_text)
             continue
         if before.name != after.name and not after.name.isdigit():
-            yield _change("renamed", before, after, before.name, after.name)
+            yield _change("renamed", before, after, lambda tree: tree.name)
         yield from _changes(before, after)
 
 
 def _change(
     kind: str,
-    old: _Part | None,
-    new: _Part | None,
-    before: str,
-    after: str,
+    old: _Subtree | None,
+    new: _Subtree | None,
+    text: Callable[[_Subtree], str],
     *,
     own_only: bool = False,
 ) -> Change:
-    def params(part: _Part | None) -> int:
-        if part is None or part.figures is None:
-            return 0
-        return (
-            sum(weight.count for weight in part.module.weights) if own_only else part.figures.params
-        )
+    """One edit, with the `text` of each side. With `own_only`, the children are not counted."""
 
-    old_macs, new_macs = (
-        part.figures.macs or 0 if part and part.figures else 0 for part in (old, new)
-    )
-    path = next(part.module.path for part in (new, old) if part)
-    return Change(
-        kind, path, before, after, params(new) - params(old), 0 if own_only else new_macs - old_macs
-    )
+    def params_and_macs(tree: _Subtree | None) -> tuple[int, int]:
+        if tree is None or tree.figures is None:
+            return 0, 0
+        if own_only:
+            return sum(weight.count for weight in tree.module.weights), 0
+        return tree.figures.params, tree.figures.macs or 0
 
-
-def _state(part: _Part) -> str:
-    return (
-        "trainable" if all(part.trainable) else "partly frozen" if any(part.trainable) else "frozen"
-    )
+    (old_params, old_macs), (new_params, new_macs) = params_and_macs(old), params_and_macs(new)
+    before, after = (text(tree) if tree else "" for tree in (old, new))
+    path = next(tree.module.path for tree in (new, old) if tree)
+    return Change(kind, path, before, after, new_params - old_params, new_macs - old_macs)
 
 
-def _weights_text(part: _Part) -> str:
-    weights = [
-        (
-            f"{w.name.rpartition('.')[2]} {shape_text(w.shape)} "
-            f"{w.dtype}{' (tied)' * bool(w.shared_with)}"
-        )
-        for w in part.module.weights
-    ]
-    return ", ".join(weights) or (
-        f"same as {part.module.same_as}" if part.module.same_as else part.text
-    )
+def _module_text(tree: _Subtree) -> str:
+    module = tree.module
+    return f"{module.type}({module.settings})" if module.settings else module.type
 
 
-Pair = tuple[_Part | None, _Part | None]
+def _forward_text(tree: _Subtree) -> str:
+    return f"forward: {', '.join(tree.ops) or 'layers only'}"
 
 
-def _align(old: list[_Part], new: list[_Part]) -> list[Pair]:
-    """Named children pair up by name, and numbered ones so that the fewest edits are left."""
-    by_name = {part.name: part for part in old if not part.name.isdigit()}
-    named: list[Pair] = [(by_name[part.name], part) for part in new if part.name in by_name]
-    paired = {part for pair in named for part in pair}
-    rest = [[part for part in parts if part not in paired] for parts in (old, new)]
-    runs = [(0, len(rest[0]), 0, len(rest[1]))]
-    pairs = named
-    if len(rest[0]) * len(rest[1]) > _MOST_PAIRS_TO_WEIGH:
-        first, second = ([part.design for part in parts] for parts in rest)
-        matcher = difflib.SequenceMatcher(None, first, second)
-        runs = [(i, j, k, m) for _, i, j, k, m in matcher.get_opcodes()]
-    for i, j, k, m in runs:
-        befores, afters = rest[0][i:j], rest[1][k:m]
-        while befores and afters and befores[-1].design == afters[-1].design:
-            pairs.append((befores.pop(), afters.pop()))
-        same = next(
-            (n for n, (x, y) in enumerate(zip(befores, afters)) if x.design != y.design),
-            min(len(befores), len(afters)),
-        )
-        pairs += [
-            *zip(befores[:same], afters[:same]),
-            *_fewest_edits(befores[same:], afters[same:]),
-        ]
-    order = {part: at for parts in (old, new) for at, part in enumerate(parts)}
-    return sorted(pairs, key=lambda pair: next(order[part] for part in reversed(pair) if part))
+def _trainable_text(tree: _Subtree) -> str:
+    if all(tree.trainable):
+        return "trainable"
+    return "partly frozen" if any(tree.trainable) else "frozen"
 
 
-def _fewest_edits(old: list[_Part], new: list[_Part]) -> list[Pair]:
+def _weights_text(tree: _Subtree) -> str:
+    texts = []
+    for weight in tree.module.weights:
+        name, tied = weight.name.rpartition(".")[2], " (tied)" if weight.shared_with else ""
+        texts.append(f"{name} {shape_text(weight.shape)} {weight.dtype}{tied}")
+    if texts:
+        return ", ".join(texts)
+    return f"same as {tree.module.same_as}" if tree.module.same_as else _module_text(tree)
+
+
+def _align(old: list[_Subtree], new: list[_Subtree]) -> list[Pair]:
+    """Pair up children: named ones by name, and numbered ones so that the fewest edits are left."""
+    by_name = {tree.name: tree for tree in old if not tree.name.isdigit()}
+    pairs: list[Pair] = [(by_name[tree.name], tree) for tree in new if tree.name in by_name]
+    paired = {tree for pair in pairs for tree in pair}
+    old_rest, new_rest = ([tree for tree in trees if tree not in paired] for trees in (old, new))
+    runs = [(old_rest, new_rest)]
+    if len(old_rest) * len(new_rest) > _MOST_PAIRS_TO_WEIGH:
+        first, second = ([tree.structure_id for tree in trees] for trees in (old_rest, new_rest))
+        opcodes = difflib.SequenceMatcher(None, first, second).get_opcodes()
+        runs = [(old_rest[i:j], new_rest[k:m]) for _, i, j, k, m in opcodes]
+    for befores, afters in runs:
+        for end in (-1, 0):  # equal ends need no search
+            while befores and afters and befores[end].structure_id == afters[end].structure_id:
+                pairs.append((befores.pop(end), afters.pop(end)))
+        pairs += _fewest_edits(befores, afters)
+    order = {tree: at for trees in (old, new) for at, tree in enumerate(trees)}
+    return sorted(pairs, key=lambda pair: next(order[tree] for tree in reversed(pair) if tree))
+
+
+def _fewest_edits(old: list[_Subtree], new: list[_Subtree]) -> list[Pair]:
+    """Pair up two lists by their edit distance. To add or remove a module costs 1."""
     costs = [[float(i + j) for j in range(len(new) + 1)] for i in range(len(old) + 1)]
     for i, before in enumerate(old):
         for j, after in enumerate(new):
@@ -284,8 +255,9 @@ def _fewest_edits(old: list[_Part], new: list[_Part]) -> list[Pair]:
     return pairs[::-1]
 
 
-def _distance(a: _Part, b: _Part) -> float:
-    if a.design == b.design:
+def _distance(a: _Subtree, b: _Subtree) -> float:
+    """The cost of turning one module into the other."""
+    if a.structure_id == b.structure_id:
         return 0
     if not (a.name.isdigit() and b.name.isdigit()):
         return 3  # more than removing one and adding the other

@@ -39,16 +39,15 @@ def likely_fix(failure: Failure, graph: Graph) -> str | Message | None:
 
 
 def _named(operand: Operand, graph: Graph) -> str:
-    name = source_name(operand.source, graph)
-    return f"`{name}`" if name else "a parameter" if operand.is_weight else "a buffer or constant"
+    if name := source_name(operand.source, graph):
+        return f"`{name}`"
+    return "a parameter" if operand.is_weight else "a buffer or constant"
 
 
 def _argument(failure: Failure, position: int, name: str, default: Any = None) -> Any:
-    return (
-        failure.args[position]
-        if position < len(failure.args)
-        else failure.kwargs.get(name, default)
-    )
+    if position < len(failure.args):
+        return failure.args[position]
+    return failure.kwargs.get(name, default)
 
 
 def _linear(failure: Failure, graph: Graph) -> str | None:
@@ -137,17 +136,15 @@ def _layer_norm(failure: Failure, graph: Graph) -> str | None:
 
 def _concatenation(failure: Failure, graph: Graph) -> str | None:
     first, *others = failure.operands()
-    joined = (
-        range(len(first.shape))[_argument(failure, 1, "dim", failure.kwargs.get("axis", 0))]
-        if failure.function == "cat"
-        else None
-    )
+    joined = None
+    if failure.function == "cat":
+        dim = _argument(failure, 1, "dim", failure.kwargs.get("axis", 0))
+        joined = range(len(first.shape))[dim]
     for other in others:
         if len(other.shape) != len(first.shape):
             return _disagreement(first, other, [], graph)
-        if axes := [
-            i for i, (a, b) in enumerate(zip(first.shape, other.shape)) if a != b and i != joined
-        ]:
+        pairs = enumerate(zip(first.shape, other.shape))
+        if axes := [axis for axis, (a, b) in pairs if a != b and axis != joined]:
             return _disagreement(first, other, [axis - len(first.shape) for axis in axes], graph)
     return None
 
@@ -188,17 +185,18 @@ def _reshape(failure: Failure, graph: Graph) -> str | None:
     x = failure.operands()[0]
     if symptoms.needs_contiguous_input(failure.error):
         return "the input is not contiguous, as after a transpose. Use `reshape` instead of `view`."
-    wanted = (
-        failure.args[1]
-        if len(failure.args) == 2 and isinstance(failure.args[1], tuple)
-        else failure.args[1:]
-    )
+    wanted = failure.args[1:]
+    if len(wanted) == 1 and isinstance(wanted[0], tuple):
+        wanted = wanted[0]
     if not wanted or not all(isinstance(size, int) for size in wanted):
         return None
     sentence = f"{shape_text(x.shape)} has {prod(x.shape)} elements, which do not fill {wanted}."
-    for axis, size in enumerate(x.shape if len(wanted) > len(x.shape) else (), -len(x.shape)):
+    splits_an_axis = len(wanted) > len(x.shape)
+    for axis, size in enumerate(x.shape, -len(x.shape)):
+        if not splits_an_axis or size in wanted:
+            continue
         for count, block in zip(wanted, wanted[1:]):
-            if block > 1 and count == size // block and size % block and size not in wanted:
+            if block > 1 and count == size // block and size % block:
                 multiple = block * stride_before(x, axis, graph)
                 return f"{sentence} {block} does not divide {size}: use a multiple of {multiple}."
     if len(wanted) == 2 and len(x.shape) > 2:

@@ -17,7 +17,7 @@ def source_name(source: str | None, graph: Graph) -> str | None:
 
 
 def upstream(source: str | None, graph: Graph, *, first_only: bool = False) -> Iterator[Node]:
-    """A node and its ancestors, latest first."""
+    """A node and its ancestors, latest first. `first_only` keeps to each one's first source."""
     wanted = {source}
     for node in reversed(graph.nodes):
         if node.name in wanted:
@@ -50,6 +50,6 @@ def stride_before(operand: Operand, axis: int, graph: Graph) -> int:
 
 
 def _ratio(larger: int, smaller: int) -> int:
-    """The stride that makes the one of the other, rounding either way. Powers of two come first."""
+    """The stride that shrinks `larger` to `smaller`, rounding either way. Powers of two win."""
     fitting = (n for n in (1, 2, 4, 8, 16, 32) if smaller in (larger // n, -(-larger // n)))
     return next(fitting, round(larger / smaller))
