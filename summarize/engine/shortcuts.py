@@ -1,9 +1,9 @@
-"""Torch functions that the shape-only engine takes over before torch dispatches them.
+"""Shortcuts from common torch functions straight to one operator, which skip torch's dispatcher.
 
-Without gradients or autocast, the commonest ones need nothing that the dispatcher would add. Each
-entry of `_WHOLE` names the one operator that the call comes to, or returns None to leave it alone.
-Only the dispatcher can tie a view to its base's version, which a backward pass checks. So those of
-`_VIEWS` are for passes that no backward pass follows.
+Without gradients or autocast, these functions need nothing that the dispatcher would add. A
+shortcut takes the arguments of a call. It returns the operator and that operator's arguments, or
+None to leave the call to torch. Only the dispatcher can tie a view to its base's version, which a
+backward pass checks. So the shortcuts in `_VIEWS` are only for passes with no backward pass.
 """
 
 from __future__ import annotations
@@ -18,20 +18,20 @@ from torch.autograd.graph import increment_version
 from torch.nn import functional
 
 from summarize.engine.operators.macs import has_formulas_for_torch
-from summarize.engine.operators.recurrent import RECURRENT, pad_packed, whole_sequence
+from summarize.engine.operators.recurrent import RECURRENT, as_one_operator, pad_packed
 from summarize.engine.operators.schema import Op, describe
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import contiguous_strides
 
 aten = torch.ops.aten
-Whole = tuple[Op, Any]
-Shortcut = Callable[..., Whole | None]
+OpAndArgs = tuple[Op, Any]
+Shortcut = Callable[..., OpAndArgs | None]
 _FLEX_ATTENTION = "FlexAttentionHOP"
 _CAT, _LINEAR, _SLICE = map(describe, (aten.cat.default, aten.linear.default, aten.slice.Tensor))
 _BATCH_NORM, _CONVOLUTION = describe(aten.batch_norm.default), describe(aten.convolution.default)
 _MEAN = describe(aten.mean.dim)
-_ENDS = frozenset({int, type(None)})  # of a slice
+_SLICE_BOUNDS = frozenset({int, type(None)})
 
 # Their C++ reads these arguments' memory directly, so no dispatch mode can answer for it.
 _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
@@ -44,12 +44,12 @@ _READS_SIZES_AT: dict[Any, tuple[int, ...]] = {
 
 
 def shortcuts_for(*, forward_only: bool) -> dict[Any, Shortcut]:
-    return _WHOLE | _VIEWS if forward_only else _WHOLE
+    return _SHORTCUTS | _VIEWS if forward_only else _SHORTCUTS
 
 
 def whole_operator(
     shortcut: Shortcut | None, func: Any, args: Any, kwargs: Any, dispatch_mode: object
-) -> Whole | None:
+) -> OpAndArgs | None:
     """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""
     if shortcut is None and type(func).__name__ != _FLEX_ATTENTION:
         return None
@@ -58,16 +58,16 @@ def whole_operator(
     is_overridden = has_formulas_for_torch() or torch_private.has_own_functions(args)
     if is_overridden and shortcut and func not in RECURRENT:
         return None
-    whole = shortcut(args, kwargs) if shortcut else (describe(func), args[:3])
-    if whole and whole[0].writes:
+    found = shortcut(args, kwargs) if shortcut else (describe(func), args[:3])
+    if found and found[0].writes:
         if type(args[0]) is not ShapeTensor or args[0].is_inference():
             return None
         increment_version(args[0])  # so that a later backward pass notices the change
-    return whole
+    return found
 
 
 def with_real_sizes(func: Any, args: Any) -> tuple[Any, Any]:
-    """The function and arguments to call, where torch would look past a shape-only tensor."""
+    """The function and arguments to call, with real sizes where torch reads them from memory."""
     if func is torch_private.pad_packed_sequence:
         return pad_packed, args
     if positions := _READS_SIZES_AT.get(func):
@@ -81,11 +81,13 @@ def with_real_sizes(func: Any, args: Any) -> tuple[Any, Any]:
 
 
 def _as_given(operator: torch_private.Operator, *signatures: tuple[type, ...]) -> Shortcut:
-    """For a function that only hands its arguments on, when they are of one of these types."""
+    """A shortcut that hands the arguments on as they are, if their types are one of these."""
     op = describe(operator)
-    return lambda args, kwargs: (
-        (op, args) if not kwargs and tuple(map(type, args)) in signatures else None
-    )
+
+    def shortcut(args: Any, kwargs: Any) -> OpAndArgs | None:
+        return (op, args) if not kwargs and tuple(map(type, args)) in signatures else None
+
+    return shortcut
 
 
 def _activation(operator: torch_private.Operator, in_place: torch_private.Operator) -> Shortcut:
@@ -93,14 +95,14 @@ def _activation(operator: torch_private.Operator, in_place: torch_private.Operat
     return lambda args, kwargs: (changing if kwargs.get("inplace") else usual, args[:1])
 
 
-def _mean(args: Any, kwargs: Any) -> Whole | None:
+def _mean(args: Any, kwargs: Any) -> OpAndArgs | None:
     """`x.mean(-1, keepdim=True)`, as in a norm."""
     if tuple(map(type, args)) != (ShapeTensor, int) or kwargs != {"keepdim": True}:
         return None
     return _MEAN, (args[0], args[1:], True)
 
 
-def _cat(args: Any, kwargs: Any) -> Whole | None:
+def _cat(args: Any, kwargs: Any) -> OpAndArgs | None:
     rest = [*args[1:], *kwargs.values()]
     if not args or type(args[0]) not in (tuple, list) or set(map(type, args[0])) != {ShapeTensor}:
         return None
@@ -109,8 +111,8 @@ def _cat(args: Any, kwargs: Any) -> Whole | None:
     return _CAT, (args[0], *rest)
 
 
-def _linear(args: Any, kwargs: Any) -> Whole | None:
-    """Torch makes four operators of it. On other input it also copies, which the peak needs."""
+def _linear(args: Any, kwargs: Any) -> OpAndArgs | None:
+    """One operator for torch's four. Torch copies non-contiguous input, which the peak needs."""
     if kwargs or type(args[0]) is not ShapeTensor or type(args[1]) is not ShapeTensor:
         return None
     x, weight = args[0].tensor_state.meta, args[1].tensor_state.meta
@@ -118,7 +120,7 @@ def _linear(args: Any, kwargs: Any) -> Whole | None:
     return (_LINEAR, args) if usual else None
 
 
-def _batch_norm(args: Any, kwargs: Any) -> Whole | None:
+def _batch_norm(args: Any, kwargs: Any) -> OpAndArgs | None:
     x, mean, variance = args[:3]
     if len(args) > 3 or kwargs.get("training") or mean is None or variance is None or x.dim() < 2:
         return None
@@ -127,7 +129,7 @@ def _batch_norm(args: Any, kwargs: Any) -> Whole | None:
     return _BATCH_NORM, arguments
 
 
-def _conv2d(args: Any, kwargs: Any) -> Whole | None:
+def _conv2d(args: Any, kwargs: Any) -> OpAndArgs | None:
     if kwargs or len(args) != 7 or set(map(type, args[3:6])) != {tuple}:
         return None
     if args[0].dim() != 4 or args[0].dtype.is_complex:
@@ -136,10 +138,10 @@ def _conv2d(args: Any, kwargs: Any) -> Whole | None:
 
 
 def _view(operator: torch_private.Operator, *, count: int | None = None) -> Shortcut:
-    """For a method that takes so many integers, or else any number of them, maybe as a tuple."""
+    """A shortcut for a method that takes `count` integers, or else a tuple or any number."""
     op = describe(operator)
 
-    def shortcut(args: Any, kwargs: Any) -> Whole | None:
+    def shortcut(args: Any, kwargs: Any) -> OpAndArgs | None:
         x, numbers = args[0], args[1:]
         if kwargs or not numbers or type(x) is not ShapeTensor or x.requires_grad:
             return None
@@ -152,26 +154,23 @@ def _view(operator: torch_private.Operator, *, count: int | None = None) -> Shor
     return shortcut
 
 
-def _reshape(args: Any, kwargs: Any) -> Whole | None:
+def _reshape(args: Any, kwargs: Any) -> OpAndArgs | None:
     meta = args[0].tensor_state.meta if type(args[0]) is ShapeTensor else None
     is_a_view = meta and meta.stride == contiguous_strides(meta.shape)
     return _VIEWS[Tensor.view](args, kwargs) if is_a_view else None
 
 
-def _one_slice(args: Any, kwargs: Any) -> Whole | None:
+def _one_slice(args: Any, kwargs: Any) -> OpAndArgs | None:
     """`x[..., a:b]`."""
     x, index = args
-    if (
-        type(index) is not tuple
-        or len(index) != 2
-        or index[0] is not ...
-        or type(x) is not ShapeTensor
-    ):
+    if type(index) is not tuple or len(index) != 2 or index[0] is not ...:
         return None
-    if type(index[1]) is not slice or index[1].step is not None or x.requires_grad or not x.dim():
+    if type(index[1]) is not slice or index[1].step is not None:
+        return None
+    if type(x) is not ShapeTensor or x.requires_grad or not x.dim():
         return None
     ends = index[1].start, index[1].stop
-    return (_SLICE, (x, -1, *ends)) if _ENDS.issuperset(map(type, ends)) else None
+    return (_SLICE, (x, -1, *ends)) if _SLICE_BOUNDS.issuperset(map(type, ends)) else None
 
 
 _VIEWS: dict[Any, Shortcut] = {
@@ -195,7 +194,7 @@ _METHODS_AND_FUNCTIONS = {
     "pow": _as_given(aten.pow.Tensor_Scalar, *_WITH_NUMBER),
     "addmm": _as_given(aten.addmm.default, (ShapeTensor, ShapeTensor, ShapeTensor)),
 }
-_WHOLE: dict[Any, Shortcut] = {
+_SHORTCUTS: dict[Any, Shortcut] = {
     **{
         getattr(owner, name): shortcut
         for name, shortcut in _METHODS_AND_FUNCTIONS.items()
@@ -209,5 +208,5 @@ _WHOLE: dict[Any, Shortcut] = {
     functional.batch_norm: _batch_norm,
     functional.relu: _activation(aten.relu.default, aten.relu_.default),
     functional.silu: _activation(aten.silu.default, aten.silu_.default),
-    **{func: partial(whole_sequence, func) for func in RECURRENT},
+    **{func: partial(as_one_operator, func) for func in RECURRENT},
 }

@@ -111,7 +111,7 @@ def test_a_shortcut_matches_the_real_call(function, data):
     quick = follow()
     assert seen.get_nowait() == real
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shortcuts, "_WHOLE", {})
+        patch.setattr(shortcuts, "_SHORTCUTS", {})
         patch.setattr(shortcuts, "_VIEWS", {})
         dispatched = follow()
     assert (quick.macs, quick.activation_bytes) == (dispatched.macs, dispatched.activation_bytes)

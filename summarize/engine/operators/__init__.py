@@ -1,1 +1,1 @@
-"""What an operator returns and what it costs, from the layouts of its arguments."""
+"""What an operator returns and what it costs, from its arguments' shapes, strides and dtypes."""

@@ -1,4 +1,4 @@
-"""Indices that are out of range, which no shape can show."""
+"""Checks the indices of embeddings and other lookups. Shapes cannot show one out of range."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ LOOKUPS = frozenset({"embedding", "index", "index_select", "gather"})
 
 
 def check_indices(op: Op, args: Any, indices: Iterable[Tensor | None]) -> None:
-    """Raises IndexError. `indices` has each index tensor of the lookup, or None to skip one."""
+    """Raise IndexError if an index is out of range. A None in `indices` skips that tensor."""
     shape = args[0].shape
+    if not shape:
+        return
     if op.name == "index":
         axes = [axis for axis, index in enumerate(args[1]) if index is not None]
     else:
         axes = [0 if op.name == "embedding" else args[1]]
-    for axis, tensor in zip(axes, indices) if shape else ():
-        if tensor is not None and not (tensor.is_signed() and not tensor.is_floating_point()):
+    for axis, tensor in zip(axes, indices):
+        if tensor is None:
+            continue
+        if not tensor.is_signed() or tensor.is_floating_point():
             return  # a mask may span several axes, and a wrong dtype has an error of its own
-        if tensor is not None and tensor.numel():
+        if tensor.numel():
             # An expanded index would be copied out in full.
             distinct = tensor[tuple(slice(None) if step else 0 for step in tensor.stride())]
             low, high = map(int, distinct.aminmax())

@@ -54,6 +54,8 @@ def count_macs(op: Op, args: Any, kwargs: Any, outputs: list[TensorMeta]) -> int
 
 
 def _counts(names: str) -> Callable[[Formula], Formula]:
+    """Register a function as the formula of these operators, whose names are split at spaces."""
+
     def register(formula: Formula) -> Formula:
         _FORMULAS.update(dict.fromkeys(names.split(), formula))
         return formula
@@ -151,17 +153,14 @@ def _fused_attention_layer(args: Any, outputs: list[TensorMeta]) -> int:
 @_counts("_transformer_encoder_layer_fwd")
 def _fused_encoder_layer(args: Any, outputs: list[TensorMeta]) -> int:
     tokens = args[0]
-    return _each_row_meets(tokens, args[1:18]) + 2 * int(tokens.numel() * tokens.shape[-2])
+    return _rows_times_matrices(tokens, args[1:18]) + 2 * int(tokens.numel() * tokens.shape[-2])
 
 
 @_counts("lstm gru rnn_tanh rnn_relu mkldnn_rnn_layer _cudnn_rnn")
 def _recurrent(args: Any, outputs: list[TensorMeta]) -> int:
-    return _each_row_meets(args[0], _recurrent_weights(args))
-
-
-def _recurrent_weights(args: Any) -> Any:
     lists = [item for item in args[1:4] if type(item) is tuple and flatten(item, TensorMeta)]
-    return lists[-1] if lists else args[1:3]
+    weights = lists[-1] if lists else args[1:3]
+    return _rows_times_matrices(args[0], weights)
 
 
 @_counts("quantized_lstm quantized_gru")
@@ -175,6 +174,7 @@ def _gates_only(args: Any, outputs: list[TensorMeta]) -> int:
     return 0
 
 
-def _each_row_meets(rows: TensorMeta, weights: Any) -> int:
+def _rows_times_matrices(rows: TensorMeta, weights: object) -> int:
+    """The MACs of multiplying every row by each matrix among the weights."""
     matrices = [weight for weight in flatten(weights, TensorMeta) if weight.ndim == 2]
     return prod(rows.shape[:-1]) * sum(matrix.numel() for matrix in matrices)

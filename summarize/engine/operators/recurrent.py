@@ -18,7 +18,8 @@ RECURRENT = {
 }
 
 
-def whole_sequence(func: Any, args: Any, kwargs: Any) -> tuple[Op, Any] | None:
+def as_one_operator(func: Any, args: Any, kwargs: Any) -> tuple[Op, Any] | None:
+    """The operator for a whole sequence, or None to leave the call to torch."""
     if kwargs:
         return None
     sequence, state = args[:2]
@@ -32,17 +33,20 @@ def whole_sequence(func: Any, args: Any, kwargs: Any) -> tuple[Op, Any] | None:
 def unrolled_bytes(op: Op, args: Any) -> int:
     """The most that torch's loop over the time steps would hold at once, its result included."""
     x, is_packed = args[0], op.arguments[1] == "batch_sizes"
-    state, weights, _, layers, _, _, two_way, *batch_first = args[1 + is_packed :]
+    state, weights, _, layers, _, _, two_way, *batch_first = args[2:] if is_packed else args[1:]
     gates, width = weights[0].shape[0], (state[0] if op.name == "lstm" else state).shape[-1]
-    # All steps' gates, their results and those joined; and what the first direction left.
-    direction = gates + 2 * width + two_way * (gates + width)
-    per_row = max(direction, 4 * width * two_way) + (layers > 1) * width * (1 + two_way)
+    per_row = gates + 2 * width  # all steps' gates, their results, and those results joined
+    if two_way:  # what the first direction left, or else both directions and those joined
+        per_row = max(per_row + gates + width, 4 * width)
+    if layers > 1:  # the output of the layer before
+        per_row += 2 * width if two_way else width
     if any(batch_first) and len(x) > 1:  # the transposed input is copied, and its bias added apart
-        per_row = max(per_row, gates + max(gates, x.shape[-1]) + two_way * width)
+        per_row = max(per_row, gates + max(gates, x.shape[-1]) + (width if two_way else 0))
     return int(per_row * x.numel() // max(x.shape[-1], 1) * x.element_size())
 
 
 def _runs_layer_by_layer(sequence: Tensor, hidden: Tensor, cell: Tensor) -> bool:
+    """Whether torch runs this LSTM with oneDNN, which has one operator for each layer."""
     fused = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
     plain = sequence.is_cpu and sequence.dtype is torch.float32 and hidden.shape == cell.shape
     return bool(fused and plain)
@@ -51,7 +55,7 @@ def _runs_layer_by_layer(sequence: Tensor, hidden: Tensor, cell: Tensor) -> bool
 def pad_packed(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, filler: float, total: int
 ) -> tuple[Tensor, Tensor]:
-    """Torch's own writes the lengths straight to memory, which a shape-only tensor lacks."""
+    """Pad a packed sequence. Torch's function writes to memory that a shape-only tensor lacks."""
     sizes = batch_sizes.tolist()
     steps, batch = max(total, len(sizes)), sizes[0]
     present = torch.arange(batch) < torch.tensor(sizes + [0] * (steps - len(sizes)))[:, None]

@@ -27,25 +27,25 @@ _COPIES = {"clone", "_to_copy", "lift_fresh_copy", "_assert_tensor_metadata"}
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
-    """One overload of an operator. `writes` and `returns` refer to positions in `arguments`."""
+    """One overload of an operator, such as `aten::add.Tensor`."""
 
     func: torch_private.Operator
     namespace: str
     name: str
     arguments: tuple[str, ...]
-    writes: tuple[int, ...]
-    returns: tuple[int | None, ...]
+    writes: tuple[int, ...]  # the positions of the arguments that it changes
+    returns: tuple[int | None, ...]  # for each result: its position, if it is one of `writes`
     tags: frozenset[str]
-    is_query: bool
+    is_query: bool  # it only asks about a tensor, as for its size
     is_view: bool
-    is_composite: bool
-    reads_only_shape: bool
-    needs_no_data: bool  # as a literal does
-    changes_only_values: bool
-    computes: bool
+    is_composite: bool  # torch decomposes it into other operators
+    reads_only_shape: bool  # as `zeros_like` does
+    needs_no_data: bool  # it reads only a shape, or makes a literal
+    changes_only_values: bool  # it is element-wise and in place
+    computes: bool  # it is neither a view nor a copy
     is_random: bool
-    depends_on_values: bool
-    chooses: bool  # the largest few along an axis, as a router does
+    depends_on_values: bool  # values decide its result's shape, or it returns one as a number
+    chooses: bool  # it picks the largest few along an axis, as a router does
 
     @property
     def family(self) -> str:
@@ -54,6 +54,7 @@ class Op:
 
     @property
     def leaves_unset(self) -> bool:
+        """Whether it returns uninitialized memory."""
         return self.name in _UNSET
 
     @property
@@ -74,15 +75,11 @@ def describe(func: torch_private.Operator) -> Op:
         for position, argument in enumerate(arguments)
         if argument.alias_info and argument.alias_info.is_write
     }
-    returns = tuple(
-        next(
-            (at for at, s in written.items() if r.alias_info and s == r.alias_info.before_set), None
-        )
-        for r in (schema.returns if schema else [])
-    )
+    results = schema.returns if schema else []
+    returns = tuple(_written_argument(result.alias_info, written) for result in results)
     tags = frozenset(tag.name for tag in getattr(func, "tags", ()))
     is_view = bool(schema and func.is_view) or name in _UNDECLARED_VIEWS
-    reads_only_shape = namespace == "aten" and (name.endswith("_like") or name[:4] == "new_")
+    reads_only_shape = namespace == "aten" and (name.endswith("_like") or name.startswith("new_"))
     return Op(
         func=func,
         namespace=namespace,
@@ -107,6 +104,13 @@ def describe(func: torch_private.Operator) -> Op:
     )
 
 
+def _written_argument(alias_info: Any, written: dict[int, set[str]]) -> int | None:
+    """The position of the changed argument that a result is an alias of, if there is one."""
+    if not alias_info:
+        return None
+    return next((at for at, aliases in written.items() if aliases == alias_info.before_set), None)
+
+
 def overloads_of(namespace: str, name: str) -> list[Op]:
     """Each overload of an operator, or none if there is no such operator."""
     packet = getattr(getattr(torch.ops, namespace), name, None)
@@ -114,7 +118,7 @@ def overloads_of(namespace: str, name: str) -> list[Op]:
 
 
 def map_metas(value: Any, replace: Callable[[TensorMeta], Any]) -> Any:
-    """An operator's arguments or results with each layout replaced, in order."""
+    """An operator's arguments or results with each `TensorMeta` replaced, in order."""
     if type(value) is TensorMeta:
         return replace(value)
     if type(value) in (tuple, list):
@@ -125,11 +129,13 @@ def map_metas(value: Any, replace: Callable[[TensorMeta], Any]) -> Any:
 
 
 def flatten(value: Any, wanted: type = torch.Tensor) -> list[Any]:
-    """The tensors (or layouts) among an operator's arguments or results, in order."""
+    """The tensors, or other `wanted` objects, among an operator's arguments or results."""
+    if isinstance(value, wanted):  # tested first, because a TensorMeta is a tuple
+        return [value]
+    if not isinstance(value, (tuple, list)):
+        return []
     found: list[Any] = []
-    for item in (
-        (value,) if isinstance(value, wanted) or not isinstance(value, (tuple, list)) else value
-    ):
+    for item in value:
         if isinstance(item, wanted):
             found.append(item)
         elif isinstance(item, (tuple, list)):

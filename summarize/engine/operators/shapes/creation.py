@@ -28,10 +28,8 @@ def _is_plain(options: dict[str, Any]) -> bool:
 
 @rule("empty zeros ones")
 def new(size: Shape, **options: Any) -> TensorMeta | None:
-    if not _is_plain(options) or options.get("memory_format") not in (
-        None,
-        torch.contiguous_format,
-    ):
+    is_contiguous = options.get("memory_format") in (None, torch.contiguous_format)
+    if not (is_contiguous and _is_plain(options)):
         return None
     require(min(size, default=0) >= 0, "cannot make a tensor of size {}", list(size))
     dtype = options.get("dtype") or torch.get_default_dtype()
@@ -96,7 +94,7 @@ def scalar(value: Any, **options: Any) -> TensorMeta | None:
 
 
 @rule("new_empty new_zeros new_ones new_full")
-def new_beside(x: TensorMeta, size: Shape, *value: Any, **options: Any) -> TensorMeta | None:
+def new_from_tensor(x: TensorMeta, size: Shape, *value: Any, **options: Any) -> TensorMeta | None:
     return _filled(new(size, **_with_defaults(options, x.dtype, x.device)), *value)
 
 
@@ -140,11 +138,13 @@ def random_like(x: TensorMeta, **options: Any) -> TensorMeta | None:
 
 @rule("fill_ zero_")
 def overwrite(x: TensorMeta, *value: Any) -> TensorMeta | None:
-    return None if value and type(value[0]) is TensorMeta and value[0].shape else _filled(x, *value)
+    if value and type(value[0]) is TensorMeta and value[0].shape:
+        return None
+    return _filled(x, *value)
 
 
 @rule("bernoulli_")
-def toss(x: TensorMeta, chance: Any = 0.5, *, generator: Any = None) -> TensorMeta | None:
+def draw_bernoulli(x: TensorMeta, chance: Any = 0.5, *, generator: Any = None) -> TensorMeta | None:
     if x.dtype not in FLOATS or type(chance) is TensorMeta:
         return None
     require(0 <= chance <= 1, "{} is no probability", chance)

@@ -12,9 +12,9 @@ from summarize.engine.operators.shapes.rules import (
     FLOATS,
     Unsure,
     broadcast,
+    has_strides_of,
     image_like,
     is_channels_last,
-    is_packed_as,
     per_axis,
     require,
     require_same_dtype,
@@ -62,7 +62,7 @@ def batched_product(left: TensorMeta, right: TensorMeta, *dtype: Any) -> TensorM
     return matrix_product(left, right, *dtype, rank=3)
 
 
-def _plus(bias: TensorMeta, product: TensorMeta | None) -> TensorMeta | None:
+def _with_bias(bias: TensorMeta, product: TensorMeta | None) -> TensorMeta | None:
     if product is not None:
         require_same_dtype(product, bias)
         require(broadcast([product.shape, bias.shape]) == product.shape, "the bias does not fit")
@@ -71,7 +71,7 @@ def _plus(bias: TensorMeta, product: TensorMeta | None) -> TensorMeta | None:
 
 @rule("addmm")
 def product_and_bias(bias: TensorMeta, *operands: Any, **scales: Any) -> TensorMeta | None:
-    return _plus(bias, matrix_product(*operands))
+    return _with_bias(bias, matrix_product(*operands))
 
 
 @rule("linear")
@@ -82,12 +82,12 @@ def linear(x: TensorMeta, weight: TensorMeta, bias: TensorMeta | None = None) ->
     require_same_dtype(x, weight)
     require(x.dtype is not torch.bool, "cannot multiply boolean matrices")
     product = x.fresh((*x.shape[:-1], weight.shape[0]))
-    return _plus(bias, product) if bias else product
+    return _with_bias(bias, product) if bias else product
 
 
 @rule("baddbmm")
 def batched_product_and_bias(bias: TensorMeta, *operands: Any, **scales: Any) -> TensorMeta | None:
-    return _plus(bias, batched_product(*operands))
+    return _with_bias(bias, batched_product(*operands))
 
 
 @rule("_grouped_mm")
@@ -154,7 +154,7 @@ def convolution(
     )
     output = x.fresh((x.shape[0], made, *sizes))
     if x.ndim == 3:  # it is made contiguous, and runs as a 2-d one of height 1
-        x = _with_height(x if is_packed_as(x, x.fresh(x.shape)) else x.fresh(x.shape))
+        x = _with_height(x if has_strides_of(x, x.fresh(x.shape)) else x.fresh(x.shape))
         weight = _with_height(weight)
     if not (is_channels_last(x) or is_channels_last(weight)):
         return output
@@ -172,7 +172,7 @@ def _with_height(x: TensorMeta) -> TensorMeta:
 
 
 def _statistics_dtype(x: TensorMeta, *given: TensorMeta | None) -> torch.dtype:
-    """Norms take parameters of the input's dtype, or float32 ones for 16-bit inputs."""
+    """The dtype of a norm's statistics and parameters. A 16-bit input may have float32 ones."""
     require(x.dtype in FLOATS, "cannot normalize {}", x.dtype)
     present = [item for item in given if item is not None]
     if present and x.dtype in _HALVES and present[0].dtype is torch.float32:
@@ -189,9 +189,9 @@ def batch_norm(x: TensorMeta, *rest: Any) -> Any:
         return None
     statistics = x.fresh((x.shape[1] if training else 0,), _statistics_dtype(x, *per_channel))
     output = x.fresh(x.shape)
-    if not is_packed_as(x, output):
-        packed_last = x.ndim in (4, 5) and is_packed_as(x, image_like(x, x.shape, True))
-        output = image_like(x, x.shape, packed_last or None)
+    if not has_strides_of(x, output):
+        is_dense = x.ndim in (4, 5) and has_strides_of(x, image_like(x, x.shape, True))
+        output = image_like(x, x.shape, channels_last=is_dense or is_channels_last(x))
     return output, statistics, statistics
 
 
@@ -249,27 +249,30 @@ def attention(
     if mask := options.get("attn_mask"):
         scores = (batch, heads, length, key.shape[-2])
         require(broadcast([scores, mask.shape]) == scores, "the mask does not fit {}", scores)
-    totals = query.shape[:3]
+    logsumexp = query.shape[:3]
     dtype = torch.float32 if query.dtype in _HALVES else query.dtype
-    return like(query), TensorMeta(totals, strides_in_order(totals, (1, 2, 0)), dtype, query.device)
+    return like(query), TensorMeta(
+        logsumexp, strides_in_order(logsumexp, (1, 2, 0)), dtype, query.device
+    )
 
 
 @rule("flex_attention")
 def flex_attention(query: TensorMeta, key: TensorMeta, value: TensorMeta, *settings: Any) -> Any:
-    totals = query.fresh(query.shape[:3], torch.float32)
+    logsumexp = query.fresh(query.shape[:3], torch.float32)
     output = query.fresh((*query.shape[:3], value.shape[-1]))
-    return output, *[totals] * torch_private.flex_attention_statistics()
+    return output, *[logsumexp] * torch_private.flex_attention_statistics()
 
 
 @rule("lstm gru rnn_tanh rnn_relu")
 def recurrent(x: TensorMeta, *rest: Any) -> Any:
-    packed = type(rest[0]) is TensorMeta and not rest[0].dtype.is_floating_point
-    state, weights, _has_bias, _layers, _dropout, _training, two_way, *batch_first = rest[packed:]
+    if type(rest[0]) is TensorMeta and not rest[0].dtype.is_floating_point:
+        rest = rest[1:]  # the batch sizes of a packed sequence
+    state, weights, _has_bias, _layers, _dropout, _training, two_way, *batch_first = rest
     states = flatten(state, TensorMeta)
     require_same_dtype(x, *states, *weights)
     require(x.shape[-1] == weights[0].shape[1], "expected {} input features", weights[0].shape[1])
     require(x.numel(), "the sequence is empty")
-    shape = (*x.shape[:-1], states[0].shape[-1] * (1 + two_way))
+    shape = (*x.shape[:-1], states[0].shape[-1] * (2 if two_way else 1))
     output = x.fresh(shape)
     if any(batch_first):  # a transposed view of a time-major result
         output = output._replace(stride=strides_in_order(shape, (2, 0, 1)))
@@ -283,8 +286,8 @@ def lstm_layer(x: TensorMeta, *rest: Any) -> Any:
     length, batch, features = x.shape
     width = hidden.shape[-1]
     # oneDNN keeps gates, states and their gradients for backward. Its exact padding is its own.
-    kept = length * batch * 5 * width + (length + 1) * batch * (
-        8 * max(features, width) + 2 * width
-    )
-    workspace = x.fresh((kept * x.dtype.itemsize if torch.is_grad_enabled() else 0,), torch.uint8)
+    gates = length * batch * 5 * width
+    states = (length + 1) * batch * (8 * max(features, width) + 2 * width)
+    nbytes = (gates + states) * x.dtype.itemsize if torch.is_grad_enabled() else 0
+    workspace = x.fresh((nbytes,), torch.uint8)
     return x.fresh((length, batch, width)), x.fresh(hidden.shape), x.fresh(cell.shape), workspace

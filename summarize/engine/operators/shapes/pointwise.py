@@ -52,14 +52,18 @@ def pointwise(op: Op, args: Any, kwargs: dict[str, Any]) -> TensorMeta | None:
 
 @lru_cache(maxsize=4096, typed=True)
 def _result_dtype(op: Op, default: torch.dtype, kwargs: Any, *samples: Any) -> torch.dtype:
-    """Ask the real kernel, on one element. It knows promotion and its own refusals best."""
+    """Ask the real kernel, on one element. It knows promotion and its own refusals best.
+
+    In `samples`, each tensor is its dtype and whether it has axes. `default` only keys the cache.
+    """
     with torch_private.plain_torch():
-        args = [
-            torch.ones((1,) if x[1] else (), dtype=x[0], device=CPU) if type(x) is tuple else x
-            for x in samples
-        ]
+        args = [_one_element(*x) if type(x) is tuple else x for x in samples]
         try:
             dtype: torch.dtype = op.func(*args, **dict(kwargs)).dtype
         except (RuntimeError, TypeError) as error:
             raise Refused(str(error)) from None
     return dtype
+
+
+def _one_element(dtype: torch.dtype, has_axes: bool) -> torch.Tensor:
+    return torch.ones((1,) if has_axes else (), dtype=dtype, device=CPU)

@@ -43,7 +43,7 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Any:
     values = _pooled(x, kernel, stride, padding, dilation, ceil_mode)
-    return values and (values, values._replace(dtype=torch.int64))
+    return (values, values._replace(dtype=torch.int64)) if values else None
 
 
 @rule("avg_pool2d")
@@ -95,7 +95,7 @@ def unfold(x: TensorMeta, kernel: Shape, dilation: Shape, padding: Shape, stride
 
 
 @rule("reflection_pad2d")
-def mirror(x: TensorMeta, widths: Shape) -> TensorMeta | None:
+def reflection_pad(x: TensorMeta, widths: Shape) -> TensorMeta | None:
     if x.dtype not in FLOATS or x.ndim != 4 or 0 in x.shape or len(widths) != 4 or min(widths) < 0:
         return None
     (left, right, top, bottom), (height, width) = widths, x.shape[2:]

@@ -1,7 +1,8 @@
-"""The register of shape rules, and the vocabulary that they share.
+"""The registry of shape rules, and the checks and stride calculations that they share.
 
-A rule takes an operator's arguments, with layouts for tensors. It returns layouts, or None to
-leave the case to torch's meta kernel, or raises `Refused` if the real kernel would raise.
+A rule takes an operator's arguments, with a `TensorMeta` for each tensor, and returns its result in
+the same form. It returns None to leave the case to torch's meta kernel, and raises `Refused` if the
+real kernel would raise.
 """
 
 from __future__ import annotations
@@ -38,6 +39,8 @@ class NeedsValues(Exception):
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
+    """Register a function as the rule of these operators, whose names are split at spaces."""
+
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names.split(), function))
         return function
@@ -57,7 +60,7 @@ def require_same_dtype(first: TensorMeta, *others: TensorMeta | None) -> None:
 
 
 def require_room_for(value: Any, x: TensorMeta) -> None:
-    """For a number that is to fill `x`. Torch is more lenient with a tensor of one element."""
+    """Refuse a fill value that overflows `x`. Torch is more lenient if it has one element."""
     if type(value) in (int, float, complex) and value not in (0, 1):
         with torch_private.plain_torch():
             try:
@@ -85,9 +88,12 @@ def per_axis(values: Sequence[int], count: int) -> Sequence[int]:
 
 def window_count(size: int, window: int, step: int, pad: int, gap: int, ceil: bool = False) -> int:
     """How many places a sliding window takes along one axis. Below one if it does not fit."""
-    count = (size + 2 * pad - gap * (window - 1) - 1 + (step - 1) * ceil) // step + 1
+    room = size + 2 * pad - gap * (window - 1) - 1
+    if not ceil:
+        return room // step + 1
+    count = (room + step - 1) // step + 1
     # A last window that would start in the padding is dropped.
-    return count - (ceil and (count - 1) * step >= size + pad)
+    return count - 1 if (count - 1) * step >= size + pad else count
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
@@ -131,7 +137,8 @@ def is_channels_last(x: TensorMeta) -> bool:
     return True
 
 
-def is_packed_as(x: TensorMeta, other: TensorMeta) -> bool:
+def has_strides_of(x: TensorMeta, other: TensorMeta) -> bool:
+    """Whether the strides are equal, except along axes of size one."""
     return x.stride == other.stride or all(
         a == b or size == 1 for a, b, size in zip(x.stride, other.stride, x.shape)
     )
@@ -140,15 +147,17 @@ def is_packed_as(x: TensorMeta, other: TensorMeta) -> bool:
 def image_like(
     x: TensorMeta, shape: Sequence[int], channels_last: bool | None = None
 ) -> TensorMeta:
-    """A new tensor that keeps the memory format of `x`."""
-    if is_channels_last(x) if channels_last is None else channels_last:
+    """A new tensor in the memory format of `x`, unless `channels_last` says which."""
+    if channels_last is None:
+        channels_last = is_channels_last(x)
+    if channels_last:
         strides = strides_in_order(shape, _channels_last_order(len(shape)))
         return TensorMeta(tuple(shape), strides, x.dtype, x.device)
     return x.fresh(shape)
 
 
 def strides_following(shape: Shape, operands: Sequence[TensorMeta]) -> Shape:
-    """Dense strides whose axes are ordered as in the operands, the first having most say."""
+    """Dense strides whose axes are ordered as in the operands, the first of which decides."""
     ndim, plain = len(shape), contiguous_strides(shape)
     if all(x.stride == plain or not x.shape for x in operands):
         return plain

@@ -49,7 +49,7 @@ def masked_fill(x: TensorMeta, mask: TensorMeta, value: Any) -> TensorMeta | Non
 def masked_fill_in_place(x: TensorMeta, mask: TensorMeta, value: Any) -> TensorMeta | None:
     filled = None if 0 in x.stride else masked_fill(x, mask, value)
     require(not filled or filled.shape == x.shape, "the mask does not fit {}", x.shape)
-    return filled and x
+    return x if filled else None
 
 
 @rule("repeat")
@@ -157,7 +157,7 @@ def reduce(
 
 
 @rule("var std")
-def spread(
+def variance(
     x: TensorMeta, dims: Shape | None = None, *, correction: Any = None, keepdim: bool = False
 ) -> TensorMeta | None:
     inexact = x.dtype.is_floating_point or x.dtype.is_complex
@@ -166,9 +166,9 @@ def spread(
 
 
 @rule("var_mean std_mean")
-def spread_and_mean(x: TensorMeta, *dims: Any, **options: Any) -> Any:
-    result = spread(x, *dims, **options)
-    return result and (result, result)
+def variance_and_mean(x: TensorMeta, *dims: Any, **options: Any) -> Any:
+    result = variance(x, *dims, **options)
+    return (result, result) if result else None
 
 
 @rule("logsumexp")
