@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from summarize.records.units import bytes_text, parse_bytes
 
-USUAL_GENERATION = 8  # Ampere and Ada
+USUAL_GENERATION = 8  # the major compute capability of Ampere and Ada
 CONTEXT_BYTES = 512 << 20
 MARGIN = 0.02
-_OFFERED_OF_A_SIZE = 0.98
+_OFFERED_SHARE = 0.98  # of the size of a card that we do not know
 
 # MiB as torch's out-of-memory messages give them, and the major compute capability.
 _KNOWN = {
@@ -39,7 +39,7 @@ _FILLER = re.compile(r"nvidia|geforce|tesla|rtx|sxm\d?|pcie|hbm\de?|[^a-z\d]")
 
 @dataclass(frozen=True)
 class Card:
-    """A GPU. It offers a process less than its box says."""
+    """A GPU. `offered_bytes` is what a process can use, which is less than the advertised size."""
 
     name: str
     offered_bytes: int
@@ -47,18 +47,19 @@ class Card:
 
     @property
     def room(self) -> int:
-        """The bytes that torch's allocator may reserve: not the context's, nor the margin."""
+        """The bytes that torch's allocator may reserve, after the CUDA context and a margin."""
         return max(int(self.offered_bytes * (1 - MARGIN)) - CONTEXT_BYTES, 0)
 
 
 def parse_card(gpu: str | int | float) -> Card:
-    """From "a100 80gb", "NVIDIA GeForce RTX 4090", "4090", "24GiB" or a number of bytes."""
+    """The card for "a100 80gb", "NVIDIA GeForce RTX 4090", "4090", "24GiB" or so many bytes."""
     family, size = _family_and_size(str(gpu))
     alike = [name for name in _KNOWN if _family_and_size(name)[0] == family]
     # Cards are sold by sizes that are up to a tenth above what they offer.
     found = [name for name in alike if not size or 0.9 < _KNOWN[name][0] / 1024 / size < 1.01]
     if len(found) == 1:
-        return Card(found[0], _KNOWN[found[0]][0] << 20, _KNOWN[found[0]][1])
+        mebibytes, generation = _KNOWN[found[0]]
+        return Card(found[0], mebibytes << 20, generation)
     if found:
         raise ValueError(f"{gpu!r} comes in several sizes; write {' or '.join(found)}")
     if _ONLY_A_SIZE.fullmatch(str(gpu)):
@@ -67,7 +68,7 @@ def parse_card(gpu: str | int | float) -> Card:
 
 
 def card_of_size(nbytes: int) -> Card:
-    return Card(f"a GPU of {bytes_text(nbytes)}", int(nbytes * _OFFERED_OF_A_SIZE))
+    return Card(f"a GPU of {bytes_text(nbytes)}", int(nbytes * _OFFERED_SHARE))
 
 
 def _family_and_size(name: str) -> tuple[str, int]:

@@ -38,18 +38,17 @@ class Total:
         """The label, both values and their difference, in words."""
 
         def text(value: int | None) -> str:
-            about = "" if self.exact else "≈"
-            return (
-                "?"
-                if value is None
-                else about + (bytes_text(value) if self.in_bytes else f"{value:,}")
-            )
+            if value is None:
+                return "?"
+            number = bytes_text(value) if self.in_bytes else f"{value:,}"
+            return number if self.exact else f"≈{number}"
 
         change = ""
         if self.before is not None and self.after is not None and self.before != self.after:
             delta = self.after - self.before
             change = f"{'+' if delta > 0 else '-'}{text(abs(delta))}"
-            change += f" ({100 * delta / self.before:+.3g}%)" if self.before else ""
+            if self.before:
+                change += f" ({100 * delta / self.before:+.3g}%)"
         return [self.label, text(self.before), text(self.after), change]
 
 

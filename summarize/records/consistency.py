@@ -1,4 +1,4 @@
-"""What must hold between the records of a graph, for one that comes from a file."""
+"""Checks that the records of a graph agree with each other. One from a file may be damaged."""
 
 from __future__ import annotations
 
@@ -23,10 +23,9 @@ def _check_references(graph: Graph) -> None:
         if not paths.issuperset([*lineage(module.path), module.same_as or ""]):
             raise ValueError(f"the module {module.path!r} refers to one that is missing")
     for index, call in enumerate(graph.calls):
-        nested = call.parent is None if index == 0 else call.parent in range(index)
-        if not (
-            nested and call.module in paths and 0 <= call.start <= call.stop <= len(graph.nodes)
-        ):
+        has_parent = call.parent is None if index == 0 else call.parent in range(index)
+        has_nodes = 0 <= call.start <= call.stop <= len(graph.nodes)
+        if not (has_parent and has_nodes and call.module in paths):
             raise ValueError(f"call {index} refers to a module, call or node that is missing")
     names: set[str] = set()
     for node in graph.nodes:

@@ -1,4 +1,4 @@
-"""The family of a layer, guessed from its name. Colours and a diff's pairing use it, no figure."""
+"""Guesses a layer's family from its name, for colours and a diff's pairing, never for a figure."""
 
 import re
 from functools import lru_cache

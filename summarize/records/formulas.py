@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import groupby
 from math import prod
@@ -16,7 +16,7 @@ _POWERS = dict(enumerate(["", "", *"²³⁴⁵⁶"]))
 
 @dataclass(frozen=True, slots=True)
 class Term:
-    """A fraction times some axes. A power repeats its axis."""
+    """One term of a polynomial: a fraction times some axes. For a power, an axis is repeated."""
 
     numerator: int
     denominator: int = 1
@@ -40,14 +40,13 @@ class Span:
         if self.least == self.most:
             return f"= {self.least:,}"
         start = "up" if self.least == self.multiple else f"from {self.least:,}"
-        return (
-            f"multiples of {self.multiple:,} " * (self.multiple > 1) + f"{start} to {self.most:,}"
-        )
+        multiples = f"multiples of {self.multiple:,} " if self.multiple > 1 else ""
+        return f"{multiples}{start} to {self.most:,}"
 
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """A sum of terms, and where it is true."""
+    """A polynomial, as a sum of terms, and the sizes of each axis for which it is true."""
 
     terms: tuple[Term, ...]
     spans: tuple[Span, ...]
@@ -56,6 +55,7 @@ class Piece:
         return all(sizes[span.axis] in span for span in self.spans)
 
     def is_sound_for(self, axes: Sequence[str]) -> bool:
+        """Whether the piece can be evaluated for these axes. One from a file may be damaged."""
         has_spans = [span.axis for span in self.spans if span.multiple > 0] == list(axes)
         return has_spans and all(t.denominator > 0 and set(t.axes) <= set(axes) for t in self.terms)
 
@@ -78,7 +78,7 @@ class Formula:
         sizes = {name: operator.index(size) for name, size in sizes.items()}
         for piece in self.pieces:
             if piece.holds_at(sizes):
-                return int(value_of(piece.terms, sizes))
+                return int(_value_of(piece.terms, sizes))
         asked = ", ".join(f"{name}={size}" for name, size in sizes.items())
         raise ValueError(
             f"the formula for {self.figure} holds {self.holds}, not for {asked}; "
@@ -97,19 +97,22 @@ class Formula:
 
 
 def piece_text(figure: str, piece: Piece) -> str:
-    text = _factored(piece.terms)
-    if not figure.endswith("bytes"):
-        return text
-    return f"({text}) bytes" if " " in text and not text.endswith(")") else f"{text} bytes"
+    """A rounded expression, with what all terms share in front: `B·T·(7.50G + 262k·T)`."""
+    shared, rests = _factor_out(piece.terms)
+    text, unit = _rounded_sum(rests), " bytes" if figure.endswith("bytes") else ""
+    has_signs = len(rests) > 1 or any(term.numerator < 0 for term in rests)
+    if shared or (unit and has_signs):
+        text = "·".join([*_powers(shared), f"({text})"])
+    return text + unit
 
 
-def value_of(terms: Sequence[Term], sizes: Mapping[str, int]) -> Fraction:
+def _value_of(terms: Sequence[Term], sizes: Mapping[str, int]) -> Fraction:
     parts = (Fraction(t.numerator * prod(sizes[a] for a in t.axes), t.denominator) for t in terms)
     return sum(parts, Fraction())
 
 
 def where(spans: Sequence[Span]) -> str:
-    """`for B up to 64, H and W multiples of 32 up to 4,480`."""
+    """Spans in words: `for B up to 64, H and W multiples of 32 up to 4,480`."""
     alike = groupby(spans, key=lambda span: span.words)
     parts = [f"{_listed([span.axis for span in group])} {words}" for words, group in alike]
     return "for " + ", ".join(parts)
@@ -119,30 +122,39 @@ def size_text(terms: Sequence[Term]) -> str:
     """An exact expression: `H·W/256+1`."""
     text = ""
     for term in sorted(terms, key=lambda term: (term.numerator < 0, -len(term.axes))):
-        count = abs(term.numerator)
         text += "-" if term.numerator < 0 else "+"
-        text += "·".join([str(count)] * (count != 1 or not term.axes) + list(term.axes))
-        text += f"/{term.denominator}" * (term.denominator > 1)
+        text += _product(str(abs(term.numerator)), term.axes)
+        if term.denominator > 1:
+            text += f"/{term.denominator}"
     return text.removeprefix("+") or "0"
 
 
-def _factored(terms: Sequence[Term]) -> str:
-    """A rounded expression, with what all terms share in front: `B·T·(7.50G + 262k·T)`."""
+def _factor_out(terms: Sequence[Term]) -> tuple[list[str], list[Term]]:
+    """The axes that all of several terms have, and the terms without those axes."""
+    if len(terms) < 2:
+        return [], list(terms)
     rests = [list(term.axes) for term in terms]
     shared = []
-    for axis in terms[0].axes if len(terms) > 1 else ():
+    for axis in terms[0].axes:
         if all(axis in rest for rest in rests):
             shared.append(axis)
             for rest in rests:
                 rest.remove(axis)
+    return shared, [replace(term, axes=tuple(rest)) for term, rest in zip(terms, rests)]
+
+
+def _rounded_sum(terms: Sequence[Term]) -> str:
     text = ""
-    for term, rest in sorted(zip(terms, rests), key=lambda t: (t[0].numerator < 0, len(t[1]))):
+    for term in sorted(terms, key=lambda term: (term.numerator < 0, len(term.axes))):
         size = Fraction(abs(term.numerator), term.denominator)
         number = f"{float(size):.3g}" if size < 100 else count_text(round(size))
-        factors = [number] * (number != "1" or not rest) + _powers(rest)
-        text += (" - " if term.numerator < 0 else " + ") + "·".join(factors)
-    text = text.removeprefix(" + ").strip() or "0"
-    return "·".join([*_powers(shared), f"({text})"]) if shared else text
+        text += " - " if term.numerator < 0 else " + "
+        text += _product(number, _powers(term.axes))
+    return text.removeprefix(" + ").strip() or "0"
+
+
+def _product(number: str, factors: Sequence[str]) -> str:
+    return "·".join(factors if factors and number == "1" else [number, *factors])
 
 
 def _powers(axes: Sequence[str]) -> list[str]:

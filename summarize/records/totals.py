@@ -43,6 +43,7 @@ class ModuleSummary:
 
 
 def module_totals(graph: Graph) -> dict[str, ModuleSummary]:
+    """The figures of each module by its path. A shared module is under its first path only."""
     weights: dict[str, dict[str, Weight]] = defaultdict(dict)
     buffers: dict[str, int] = defaultdict(int)
     by_path = {module.path: module for module in graph.modules}
@@ -56,7 +57,7 @@ def module_totals(graph: Graph) -> dict[str, ModuleSummary]:
                 weights[holder].update(weights[module.same_as])
 
     calls: dict[str, list[Call]] = defaultdict(list)
-    charged: list[frozenset[str]] = []
+    charged: list[frozenset[str]] = []  # for each call, the modules that its work counts for
     for call in graph.calls:
         calls[call.module].append(call)
         outer = charged[call.parent] if call.parent is not None else frozenset()
@@ -65,9 +66,10 @@ def module_totals(graph: Graph) -> dict[str, ModuleSummary]:
     activations: dict[str, int] = defaultdict(int)
     inexact: set[str] = set()
     for node in graph.nodes:
-        for holder in charged[node.call] if node.macs or node.activation_bytes else ():
-            macs[holder] += node.macs
-            activations[holder] += node.activation_bytes
+        if node.macs or node.activation_bytes:
+            for holder in charged[node.call]:
+                macs[holder] += node.macs
+                activations[holder] += node.activation_bytes
         if node.uncounted:
             inexact |= charged[node.call]
 
@@ -93,15 +95,18 @@ def module_totals(graph: Graph) -> dict[str, ModuleSummary]:
 
 
 def joint_norm(norms: list[float | None]) -> float | None:
+    """The L2 norm of several tensors together, from those of their norms that are known."""
     known = [norm for norm in norms if norm is not None]
     return sum(norm * norm for norm in known) ** 0.5 if known else None
 
 
 def resolve_path(graph: Graph, path: str) -> str:
     """The path under which a module is recorded. Raises KeyError with the nearest names."""
+    if not path:
+        return ""
     modules = {module.path: module for module in graph.modules}
     found = ""
-    for name in path.split(".") if path else ():
+    for name in path.split("."):
         module = modules.get(join_path(found, name))
         if module is not None:
             found = module.path if module.same_as is None else module.same_as

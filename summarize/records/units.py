@@ -22,7 +22,10 @@ def shape_text(shape: Sequence[int | str]) -> str:
 def shapes_text(
     tensors: Sequence[TensorInfo], most: int = 1, usual_dtype: str | None = None
 ) -> str:
-    """`1×8 +2` when there are two more. A dtype is added where it differs from `usual_dtype`."""
+    """The shapes of the first `most` tensors, and how many more there are: `1×8 +2`.
+
+    A dtype is added where it differs from `usual_dtype`.
+    """
     texts = [
         shape_text(tensor.axes or tensor.shape)
         + (f" {tensor.dtype}" if usual_dtype not in (None, tensor.dtype) else "")
@@ -32,7 +35,7 @@ def shapes_text(
 
 
 def count_text(count: int, gap: str = "") -> str:
-    """Three significant digits: `118M`."""
+    """A count with three significant digits: `118M`."""
     return _scaled(count, 1000, _COUNT_UNITS, gap).rstrip()
 
 
@@ -59,12 +62,17 @@ def _scaled(count: int, base: int, units: Sequence[str], gap: str) -> str:
     value, power = float(count), 0
     while abs(value) >= 999.5 and power < len(units) - 1:
         value, power = value / base, power + 1
-    decimals = 0 if not power or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
+    if not power or abs(value) >= 99.95:
+        decimals = 0
+    elif abs(value) >= 9.995:
+        decimals = 1
+    else:
+        decimals = 2
     return f"{value:.{decimals}f}{gap}{units[power]}"
 
 
 def printable(words: str) -> str:
-    """Line breaks, escape codes and the like, spelled out."""
+    """The text with its line breaks, escape codes and the like spelled out."""
     if words.isprintable():
         return words
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in words)
@@ -86,7 +94,8 @@ def parse_bytes(amount: int | float | str) -> int:
     if not found:
         raise ValueError(f"{amount!r} is not an amount of memory; write '24GiB', '24 GB' or bytes")
     number, prefix, binary = found.groups()
-    scale: int = (1024 if binary else 1000) ** ("kmgtp".index(prefix) + 1) if prefix else 1
+    power = "kmgtp".index(prefix) + 1 if prefix else 0
+    scale: int = (1024 if binary else 1000) ** power
     return int(number) * scale if number.isdigit() else int(float(number) * scale)
 
 
@@ -101,12 +110,12 @@ def parse_count(text: str) -> int:
 
 
 def attributed(notes_of: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
-    """Each note once, after the names that it holds for, unless it holds for all."""
+    """Merge the notes of several named summaries. A note that only some have gets their names."""
     holders: dict[str, list[str]] = {}
     for name, notes in notes_of:
         for note in dict.fromkeys(notes):
             holders.setdefault(note, []).append(name)
     return [
-        f"{', '.join(names)}: " * (len(names) < len(notes_of)) + note
+        f"{', '.join(names)}: {note}" if len(names) < len(notes_of) else note
         for note, names in holders.items()
     ]

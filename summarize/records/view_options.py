@@ -5,23 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-FIGURE_COLUMNS = (
-    "input",
-    "output",
-    "params",
-    "trainable",
-    "macs",
-    "memory",
-    "settings",
-    "from",
-    "share",
-)
-VALUE_COLUMNS = ("min", "max", "mean", "std", "zeros", "histogram", "grad")
-COLUMNS = FIGURE_COLUMNS + VALUE_COLUMNS
+_FIGURE_COLUMNS = "input output params trainable macs memory settings from share".split()
+_VALUE_COLUMNS = "min max mean std zeros histogram grad".split()
+COLUMNS = (*_FIGURE_COLUMNS, *_VALUE_COLUMNS)
 
 
 @dataclass(frozen=True)
 class ViewOptions:
+    """Which rows and columns of a summary to show. Wrong values raise when it is made."""
+
     depth: int | None = None
     fold: bool = True
     focus: str | None = None

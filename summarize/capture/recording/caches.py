@@ -1,4 +1,4 @@
-"""The key-value cache or recurrent state that a model returns, and how it takes it back."""
+"""Finds the key-value cache or recurrent state in a model's output, and the argument for it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.jit import ScriptModule
@@ -23,7 +23,7 @@ _ONLY_AS_AN_ARGUMENT = ("hx", "h", "h0", "hidden", "hidden_state", "carry")
 class Cache(NamedTuple):
     """A part of the output, and the argument of `forward` that takes it, if one is known."""
 
-    value: Any
+    value: object
     argument: str | None
 
     @property
@@ -34,12 +34,16 @@ class Cache(NamedTuple):
 
 
 def cache_in(
-    output: Any,
+    output: object,
     model: nn.Module,
-    given: Mapping[str, Any],
+    given: Mapping[str, object],
     is_state: Callable[[Tensor], bool] = lambda _: False,
 ) -> Cache | None:
-    """The part that its name, its class or `is_state` shows to be one, or that `forward` takes."""
+    """The first part of the output that is a cache, or None.
+
+    A cache is known by its name, by its class, by `is_state`, or because `forward` has an argument
+    that could take it back. `given` has the arguments of this call.
+    """
     parts = [] if isinstance(output, Tensor) else parts_of(output)
     names, takes_any = _cache_arguments(model) if len(parts) > 1 else ([], False)
     for at, (key, value) in enumerate(parts):
@@ -48,11 +52,13 @@ def cache_in(
             arguments.append(key)  # a wrapper hands it on
         cache = Cache(value, key if key in arguments else next(iter(arguments), None))
         if isinstance(key, str):
-            found: object = _NAME.fullmatch(key) or key in arguments
+            found = bool(_NAME.fullmatch(key)) or key in arguments
+        elif at == 0:  # the model's result
+            found = False
         elif isinstance(value, Tensor):
-            found = at and (is_state(value) or (cache.argument and _is_recurrent(cache.argument)))
+            found = is_state(value) or _is_recurrent(cache.argument or "")
         else:
-            found = at and (arguments or any(map(is_state, tensors_in(value, 0))))
+            found = bool(arguments) or any(map(is_state, tensors_in(value, 0)))
         if (found or "Cache" in type(value).__name__) and cache.nbytes:
             return cache
     return None
@@ -62,7 +68,7 @@ def _is_recurrent(argument: str) -> bool:
     return argument in _ONLY_AS_AN_ARGUMENT or "state" in argument
 
 
-def _is_like(value: Any, given: Any) -> bool:
+def _is_like(value: object, given: object) -> bool:
     """Whether the value could take the place of what an argument was given."""
     if not isinstance(given, Tensor):
         return True
@@ -72,7 +78,7 @@ def _is_like(value: Any, given: Any) -> bool:
 
 
 def _cache_arguments(model: nn.Module) -> tuple[list[str], bool]:
-    """Those of `forward` that may take a cache, and whether it takes any keyword."""
+    """The arguments of `forward` that may take a cache, and whether it takes any keyword."""
     if isinstance(model, ScriptModule):
         return [], False
     parameters = inspect.signature(model.forward).parameters

@@ -1,4 +1,4 @@
-"""Activations that pass nothing on."""
+"""Finds dead activation functions: those whose output is nearly all zero, or nearly constant."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from summarize.records.graph import Alarm, Node, Origin
 
 _ACTIVATION = re.compile("(?i:elu|silu|swish|mish|tanh|sigmoid|softplus|threshold)(?![a-z])")
 _FEWEST_VALUES = 32  # fewer can all be zero by chance
-_MOSTLY_ZERO, _FLAT, _SQUASHED = 0.99, 0.001, 0.06
+_MOSTLY_ZERO = 0.99
+# The least that the output's standard deviation may be, as a share of the input's.
+_FLAT, _SATURATED = 0.001, 0.06
 
 
 def dead_activations(nodes: Sequence[Node], origin: Origin) -> Iterator[Alarm]:
@@ -33,5 +35,5 @@ def _is_dead(node: Node, source: Node) -> bool:
     is_elementwise = not node.macs and node.outputs[0].shape == source.outputs[0].shape
     # A sigmoid or a tanh that reaches both ends still has a spread.
     is_at_both_ends = 0.99 < (made.max or 0) <= 1 and (made.min or 0) < 0.01
-    least = _SQUASHED if is_at_both_ends else _FLAT
+    least = _SATURATED if is_at_both_ends else _FLAT
     return is_elementwise and (made.std or 0) < least * (given.std or 0)

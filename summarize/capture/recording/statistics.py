@@ -1,4 +1,4 @@
-"""What is inside a real tensor, in a few numbers and a small picture."""
+"""Describes the values of a real tensor, by a few statistics and a small picture."""
 
 from __future__ import annotations
 
@@ -14,20 +14,19 @@ from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import is_ordinary
 from summarize.records.graph import Stats, Thumbnail
 
-BINS = 12
+_BINS = 12
 _CHUNK = 1 << 18  # stays in the cache for all its passes, and bounds the temporaries
 _HISTOGRAM_SAMPLE = 1 << 13
 _MAPS, _MAP_SIDE, _KERNELS = 4, 16, 16
 
 
 def statistics(tensor: Tensor) -> Stats | None:
-    """Exact, except that a large tensor's histogram is of an even sample of it."""
+    """A tensor's statistics. They are exact, but a large tensor's histogram is of a sample."""
     if not is_ordinary(tensor) or tensor.is_meta or not tensor.numel():
         return None
     tensor = tensor.detach()
-    flat = tensor.permute(
-        sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
-    ).reshape(-1)
+    memory_order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
+    flat = tensor.permute(memory_order).reshape(-1)
     count = nans = infs = zeros = 0
     low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
     for chunk in map(_as_float, flat.split(_CHUNK)):
@@ -49,7 +48,9 @@ def statistics(tensor: Tensor) -> Stats | None:
         mean += shift * size / (count + size)
         count += size
         low, high = min(low, least), max(high, most)
-    share, picture = zeros / flat.numel(), feature_maps(tensor)
+    share = zeros / flat.numel()
+    # The picture is of the first channels of the first example.
+    picture = _thumbnail(tensor[0, :_MAPS]) if _has_images(tensor) else None
     if not count:
         return Stats(None, None, None, None, share, nans, infs, (), picture)
     std = math.sqrt(squares / (count - 1)) if count > 1 else 0.0
@@ -57,7 +58,7 @@ def statistics(tensor: Tensor) -> Stats | None:
 
 
 def is_finite(tensor: Tensor) -> bool:
-    """False if it is known to hold a NaN or an infinity."""
+    """False if the tensor is known to hold a NaN or an infinity."""
     with torch_private.plain_torch():
         if is_lazy(tensor) or tensor.is_meta:
             return True
@@ -76,25 +77,17 @@ def _histogram(flat: Tensor, low: float, high: float) -> tuple[int, ...]:
     # An odd step, so that the sample does not keep to one column of power-of-two rows.
     sample = _as_float(flat[:: flat.numel() // _HISTOGRAM_SAMPLE | 1]).cpu().double()
     sample = sample[sample.isfinite()]
-    places = (sample / 2 - low / 2) / ((high / 2 - low / 2) or 1) * BINS
-    return tuple(places.long().clamp(0, BINS - 1).bincount(minlength=BINS).tolist())
+    places = (sample / 2 - low / 2) / ((high / 2 - low / 2) or 1) * _BINS
+    return tuple(places.long().clamp(0, _BINS - 1).bincount(minlength=_BINS).tolist())
 
 
-def feature_maps(tensor: Tensor) -> Thumbnail | None:
-    """The first channels of the first example of a batch of images."""
-    if tensor.dim() != 4 or min(tensor.shape[2:]) < 2:
-        return None
-    return _thumbnail(tensor[0, :_MAPS])
+def _has_images(tensor: Tensor) -> bool:
+    return tensor.dim() == 4 and min(tensor.shape[2:]) >= 2 and tensor.numel() > 0
 
 
 def kernels(weight: Tensor) -> Thumbnail | None:
-    """The first filters of a convolution, on their first input channel."""
-    if (
-        weight.dim() != 4
-        or min(weight.shape[2:]) < 2
-        or not weight.numel()
-        or not is_ordinary(weight)
-    ):
+    """A picture of the first filters of a convolution, on their first input channel."""
+    if not (_has_images(weight) and is_ordinary(weight)):
         return None
     return _thumbnail(weight.detach()[:_KERNELS, 0])
 
