@@ -143,8 +143,8 @@ def _counterparts(nodes: Sequence[Node], others: Sequence[Node]) -> list[Node | 
         names = UniqueNames()
         for node in nodes:
             stem = _stem(node.name)
-            sources = map(_stem, node.sources if ours[stem] != theirs[stem] else ())
-            yield names.take(" ".join([stem, *sources]))
+            sources = () if ours[stem] == theirs[stem] else node.sources
+            yield names.take(" ".join([stem, *map(_stem, sources)]))
 
     by_key = dict(zip(keys(others), others))
     return [by_key.get(key) for key in keys(nodes)]
