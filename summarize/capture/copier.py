@@ -58,12 +58,14 @@ class Copier:
 
     Attributes:
         originals: The original for the id of each copy. It keeps them alive, so ids stay unique.
+        functions: The Python functions that were met, copied or not.
         generators: The random generators that were copied.
         attributes_before: Each original's table of attributes, and what it held before the pass.
     """
 
     def __init__(self, *, copies_large_arrays: bool) -> None:
         self.originals: dict[int, Any] = {}
+        self.functions: set[types.FunctionType] = set()
         self.generators: list[CopiedGenerator] = []
         self.attributes_before: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._copies: dict[int, Any] = {}
@@ -97,6 +99,7 @@ class Copier:
         function = callback.func if type(callback) is functools.partial else callback
         if type(function) is types.FunctionType and id(function) not in self._copies:
             function = torch_private.uncompiled(function)
+            self.functions.add(function)
             self._function(function, MAX_DEPTH, globals_named_by(function))
         return self.of(callback)
 
@@ -132,6 +135,7 @@ class Copier:
             items = self._each(list(value), depth)
             return value if _are_same(items, value) else tuple_like(kind, items)
         if kind is types.FunctionType:
+            self.functions.add(value)
             return self._function_if_needed(torch_private.uncompiled(value), depth)
         if kind is types.MethodType:
             return kind(self.of(value.__func__, depth), self.of(value.__self__, depth))

@@ -159,7 +159,8 @@ class _ForwardPass:
             self._builder,
             options,
             self._mode.read_made_up_values,
-            self._recorder.made_aliases and bytecode.compares_identity(copy.modules),
+            self._recorder.made_aliases
+            and bytecode.compares_identity(in_use.module_classes, copy.functions),
             frozenset(index.paths.get(id(layer), "") for layer in copy.unpacker.undecoded),
             self._mode.tracker.clock,
             self._products_by_node(),

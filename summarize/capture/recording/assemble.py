@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
+from summarize.capture.recording.constructors import new_call, new_node
 from summarize.capture.recording.dead import dead_activations
 from summarize.capture.recording.experts import experts_in
 from summarize.capture.recording.modules import ModuleIndex
@@ -79,9 +80,9 @@ def assemble(
 def _frozen(call: ModuleCall, paths: list[str], node_count: int) -> Call:
     path = paths[call.index]
     if call.parent is None:  # the model's call covers its inputs and outputs too
-        return Call(path, None, 0, node_count, call.inputs, call.outputs)
+        return new_call(path, None, 0, node_count, call.inputs, call.outputs)
     stop = node_count if call.stop is None else call.stop
-    return Call(path, call.parent.index, call.start, stop, call.inputs, call.outputs)
+    return new_call(path, call.parent.index, call.start, stop, call.inputs, call.outputs)
 
 
 class _NodeMaker:
@@ -118,7 +119,7 @@ class _NodeMaker:
         weights: tuple[str, ...] = ()
         if step.weights and not is_layer:
             weights = tuple(dict.fromkeys(filter(None, map(self._weight_names.get, step.weights))))
-        return Node(
+        return new_node(
             step.name,
             step.kind,
             self._types[path] if is_layer else step.type,

@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 
-from torch import nn
-
 from summarize.process.libraries import is_library_file
 from summarize.records.graph import reachable
 
@@ -72,11 +70,10 @@ def tests_for_exact_tensor(code: CodeType) -> bool:
     return False
 
 
-def compares_identity(modules: Iterable[nn.Module]) -> bool:
-    """Whether the code of these modules may tell a tensor from a view of it, as `y is x` does."""
-    kinds = set(map(type, modules))
-    held = [x for module in modules for x in vars(module).values() if type(x) is FunctionType]
-    return any(map(_class_compares_identity, kinds)) or _lead_to_identity_test(held, object)
+def compares_identity(module_classes: Iterable[type], functions: Iterable[object]) -> bool:
+    """Whether their code may tell a tensor from a view of it, as `y is x` does."""
+    in_a_class = any(map(_class_compares_identity, module_classes))
+    return in_a_class or _lead_to_identity_test(functions, object)
 
 
 @lru_cache(maxsize=1024)

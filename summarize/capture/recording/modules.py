@@ -10,6 +10,7 @@ from torch import ScriptObject, Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.parameter import is_lazy
 
+from summarize.capture.recording.constructors import new_module, new_weight
 from summarize.capture.recording.recorder import Recorder
 from summarize.engine.dataflow import WeightUse
 from summarize.engine.shape_tensor import ShapeTensor
@@ -66,7 +67,7 @@ class ModuleIndex:
             weights = self._weights(module, path, weight_format)
             buffers = self._buffer_bytes(module, original, weight_format)
             training = getattr(module, "training", None)  # a frozen script has no mode
-            record = Module(path, name, settings, training, weights, buffers, None, scripted)
+            record = new_module(path, name, settings, training, weights, buffers, None, scripted)
         else:  # `train` does not reach it
             record = Module(path, name, settings, scripted=scripted)
         self.modules.append(record)
@@ -126,7 +127,7 @@ class ModuleIndex:
         # As the model has it, unless it is empty until `forward` assigns to its `.data`.
         meta = state.weight.meta if state.weight and state.weight.meta.numel() else state.meta
         count = meta.numel()
-        weight = Weight(
+        weight = new_weight(
             name,
             meta.shape,
             dtype_name(meta.dtype),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from functools import lru_cache
+from types import FrameType
 from typing import Any
 
 from torch import Tensor, nn
@@ -99,6 +101,16 @@ class Recorder:
         self.made_aliases = False
         self._aliases = aliases
         self._outermost = NOWHERE  # the line for what happens outside the model's call
+        self._next_located: Located | None = None
+
+    def locate(self, caller: FrameType) -> None:
+        """Find the line of the next op or call. Starting at its caller saves passing our frames."""
+        if self.current and self.dispatch_mode.step is None:
+            self._next_located = locate_step(caller, self.current.located)
+
+    def _take_located(self, call: ModuleCall) -> Located:
+        located, self._next_located = self._next_located, None
+        return located or locate_step(sys._getframe(1), call.located)
 
     def start(self, model: nn.Module, arguments: dict[str, Any]) -> None:
         """Begin a pass of this model, with a step for each tensor among its arguments."""
@@ -151,7 +163,7 @@ class Recorder:
         parent, mode = self.current, self.dispatch_mode
         depth, located = 0, self._outermost
         if parent:
-            depth, located = parent.depth + 1, locate_step(parent.located)
+            depth, located = parent.depth + 1, self._take_located(parent)
             if parent.module is None:  # a scan's block calls the model, and is no part of it
                 located = Located(Author.CALLER, located.line)
             if depth > MAX_NESTING:
@@ -243,7 +255,7 @@ class Recorder:
             index, located = 0, self._outermost
         else:
             index = call.index
-            located = call.located if kind == "layer" else locate_step(call.located)
+            located = call.located if kind == "layer" else self._take_located(call)
         step = Step(kind, type_name, index, self.dispatch_mode.tracker.clock, located.line)
         if self.observer:
             self.observer.begin(step)

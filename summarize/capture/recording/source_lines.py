@@ -49,25 +49,21 @@ class Located(NamedTuple):
 NOWHERE = Located(Author.NOBODY, None)
 
 
-def locate_step(enclosing: Located) -> Located:
-    """The line that is taking a step now, given the line that called the enclosing module.
+def locate_step(frame: FrameType | None, enclosing: Located) -> Located:
+    """The line that is taking a step, given the line that called the enclosing module.
 
-    Of the lines on the stack it is the one whose author a reader cares most for, and of those the
-    innermost. Only the frames inside the enclosing module's call have to be looked at.
+    Of the lines on the stack from `frame` outwards, it is the one whose author a reader cares most
+    for, and of those the innermost. Only the enclosing module's own frames have to be looked at.
     """
-    frame: FrameType | None = sys._getframe(1)
-    best, best_author = None, Author.NOBODY
-    while frame is not None and best_author is not Author.USER:
+    best = NOWHERE
+    while frame is not None:
         path = frame.f_code.co_filename
-        author = _author_of(path)
-        if author > best_author:
-            best, best_author = frame, author
-        elif path == _START_OF_THE_PASS or (best and path in _BOUNDARIES):
+        if _author_of(path) > best.author:
+            best = _located(path, frame.f_lineno)
+        elif path == _START_OF_THE_PASS or (path in _BOUNDARIES and best is not NOWHERE):
             break
         frame = frame.f_back
-    if best is None or best_author < enclosing.author:
-        return enclosing
-    return _located(best.f_code.co_filename, best.f_lineno)
+    return best if best.author >= enclosing.author else enclosing
 
 
 def locate_forward(model: nn.Module) -> Located:

@@ -108,21 +108,23 @@ class FxTracer(HookTracer):
     def _replaced_what_was_read(self) -> bool:
         """Whether the model's next call would read another tensor than the graph does."""
         read, originals = self._builder.copies_read, self._builder.originals
+        if not read:  # as in a model whose weights are all inside torch's own layers
+            return False
         gone = set(read)
         for module in self._modules:
             gone.difference_update(map(id, torch_private.attribute_values(module)))
         if not gone:  # the usual case, which needs no search through containers
             return False
 
-        def reachable(modules: Iterable[nn.Module]) -> set[int]:
+        def tensors_held_by(modules: Iterable[nn.Module]) -> set[int]:
             # A hooked `forward` leads back here, to the states at the start.
             held = [
                 x for m in modules for x in torch_private.attribute_values(m) if not callable(x)
             ]
             return set(map(id, tensors_in(held, 2)))
 
-        before = reachable(originals[id(module)] for module in self._modules)
-        return any(id(read[key]) in before for key in gone - reachable(self._modules))
+        before = tensors_held_by(originals[id(module)] for module in self._modules)
+        return any(id(read[key]) in before for key in gone - tensors_held_by(self._modules))
 
     def _as_one(self, whole: object, call: Callable[..., Any], *args: Any) -> Any:
         """Make a call, and add no node for what happens inside it."""

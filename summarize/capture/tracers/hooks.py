@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -67,6 +68,7 @@ class HookTracer(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in QUERIES:
             return func(*args, **kwargs)
+        self.recorder.locate(sys._getframe(1))
         try:
             return self.call_function(func, args, kwargs)
         except Exception as error:
@@ -174,6 +176,7 @@ class _HookedForward:
         if self._announced:
             self._announced = False
             return forward(*args, **kwargs)
+        self._tracer.recorder.locate(sys._getframe(1))
         return self._tracer.call_module(self._module, forward, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
