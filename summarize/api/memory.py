@@ -28,7 +28,7 @@ from summarize.records.cards import card_of_size
 from summarize.records.memory import Footprint
 from summarize.records.messages import INPUT_SIZE, Term, error_with_terms, message_of
 from summarize.records.units import parse_bytes, shape_text
-from summarize.records.unsupported import UnsupportedError
+from summarize.records.unsupported import NeedsRealRun, UnsupportedError
 from summarize.render.reports.memory import MemoryReport
 
 Optimizer = str | Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None
@@ -186,9 +186,8 @@ def _simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint
     try:
         return simulate(model, inputs, training)
     except UnsupportedError as unsupported:
-        raise _CannotFollow(
-            f"summarize cannot follow this step without running it: {unsupported}"
-        ) from None
+        how = " without running it" if isinstance(unsupported, NeedsRealRun) else ""
+        raise _CannotFollow(f"summarize cannot follow this step{how}: {unsupported}") from None
 
 
 def _measure(

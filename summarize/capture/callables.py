@@ -8,10 +8,12 @@ from typing import Any
 
 from torch import nn
 
-from summarize.capture.references import Member, members_reached, variable_for
+from summarize.capture.references import reached, variable_for
 from summarize.capture.training_mode import switch_mode
 from summarize.engine.tensors import torch_private
 from summarize.records.graph import Graph, UniqueNames, join_path, lineage
+
+Member = nn.Module | nn.Parameter
 
 
 class Function(nn.Module):
@@ -95,7 +97,7 @@ def _name_of(function: Any) -> str:
 
 def _outermost_members(starts: Mapping[str, Any]) -> dict[str, Member]:
     """The modules and parameters that these values lead to, without those inside another."""
-    found = list(members_reached(starts))
+    found = [(name, value) for name, value in reached(starts) if isinstance(value, Member)]
     modules = [member for _, member in found if isinstance(member, nn.Module)]
     inside = {id(x) for m in modules for x in (*m.modules(), *m.parameters()) if x is not m}
     names = UniqueNames()

@@ -2,8 +2,8 @@
 
 Containers, plain objects, arrays and random generators are copied. Methods, partials, closures and
 weak references are rebuilt to point at the copies. Everything else is shared with the original:
-classes, plain functions, Python modules, enums, constants, and objects with a lock, a handle or
-state in C.
+classes, plain functions, Python modules, enums, the constants of libraries, the standard library's
+other objects, and objects with a lock, a handle, a `__del__` or state in C.
 
 `copy.deepcopy` would take twice as long, and it leaves closures pointing at the original.
 """
@@ -24,12 +24,14 @@ from torch import Tensor, nn
 from summarize.capture.arrays import CopiedGenerator, copy_of_array, is_array, is_generator
 from summarize.capture.references import (
     ATOMS,
+    LRU_CACHE,
     MAX_ITEMS,
     WEAK,
     globals_named_by,
     is_filled,
     is_plain_object,
-    members_reached,
+    is_the_users,
+    reached,
     referent,
 )
 from summarize.engine.tensors import torch_private
@@ -58,6 +60,7 @@ class Copier:
 
     Attributes:
         originals: The original for the id of each copy. It keeps them alive, so ids stay unique.
+        classes: Those of the modules and plain objects that were met.
         functions: The Python functions that were met, copied or not.
         generators: The random generators that were copied.
         attributes_before: Each original's table of attributes, and what it held before the pass.
@@ -65,11 +68,11 @@ class Copier:
 
     def __init__(self, *, copies_large_arrays: bool) -> None:
         self.originals: dict[int, Any] = {}
+        self.classes: set[type] = set()
         self.functions: set[types.FunctionType] = set()
         self.generators: list[CopiedGenerator] = []
         self.attributes_before: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._copies: dict[int, Any] = {}
-        self._classes: set[type] = set()  # of the modules and objects that were met so far
         self._copies_large_arrays = copies_large_arrays
         self._only_redirects = False
 
@@ -85,11 +88,17 @@ class Copier:
             return value if self._only_redirects else self._module(value)
         if issubclass(kind, Tensor):
             return value if self._only_redirects else self._tensor(value)
-        if issubclass(kind, _CONTAINERS):
-            return self._container(value, depth)
-        if is_plain_object(kind) and not issubclass(kind, _BUILT_INS) and not is_array(value):
-            return self._object(value, depth - 1) if depth else value
-        return self.remember(value, self._other(value, depth))
+        try:
+            if issubclass(kind, _CONTAINERS):
+                return self._container(value, depth)
+            if is_plain_object(kind) and not issubclass(kind, _BUILT_INS) and not is_array(value):
+                return self._object(value, depth - 1) if depth else value
+            return self.remember(value, self._other(value, depth))
+        except (
+            AttributeError,
+            TypeError,
+        ):  # it has state in C, or a constructor or hash of its own
+            return self.remember(value, value)
 
     def of_callback(self, callback: Any) -> Any:
         """The copy of a hook, or of a function such as `step=`.
@@ -103,15 +112,20 @@ class Copier:
             self._function(function, MAX_DEPTH, globals_named_by(function))
         return self.of(callback)
 
+    def has_copied(self, value: object) -> bool:
+        return self._copies.get(id(value), value) is not value
+
     def redirected(self, value: Any) -> Any:
-        """The value, or a copy of it if it leads to a module or a parameter that has been copied.
+        """The value, or a copy of it if it leads to anything that has been copied.
 
         Other modules and tensors that it leads to are no part of this model, and stay as they are.
         """
-        if not any(id(member) in self._copies for _, member in members_reached({"": value})):
+        if not any(self.has_copied(part) for _, part in reached({"": value})):
             return value
         self._only_redirects = True
         try:
+            if type(value) is types.FunctionType:
+                return self._function(value, MAX_DEPTH, globals_named_by(value))
             return self.of(value)
         finally:
             self._only_redirects = False
@@ -147,6 +161,10 @@ class Copier:
             copy = self.remember(value, kind(func, *args, **self.of(value.keywords, depth)))
             self._copy_attributes(value, copy, depth)
             return copy
+        if kind is LRU_CACHE and type(value.__wrapped__) is types.MethodType:
+            return functools.lru_cache(**value.cache_parameters())(
+                self.of(value.__wrapped__, depth)
+            )
         if kind is types.CellType and is_filled(value):
             cell = self.remember(value, types.CellType())
             cell.cell_contents = self.of(value.cell_contents, depth)
@@ -186,30 +204,22 @@ class Copier:
 
     def _object(self, value: Any, depth: int) -> Any:
         kind: Any = type(value)
-        self._classes.add(kind)
+        self.classes.add(kind)
         attributes = attributes_of(value)
-        if _holds_a_handle(attributes) or self._is_constant(value, attributes):
+        if _holds_a_handle(attributes) or self._is_a_librarys_constant(value):
             return self.remember(value, value)
-        try:
-            copy = kind() if kind is types.SimpleNamespace else object.__new__(kind)
-        except TypeError:  # it has state in C
-            return self.remember(value, value)
+        copy = kind() if kind is types.SimpleNamespace else object.__new__(kind)
         self._copy_attributes(value, self.remember(value, copy), depth)
         return copy
 
-    def _is_constant(self, value: object, attributes: dict[str, Any]) -> bool:
-        """Whether code may compare the object with a global or a class's attribute by identity.
+    def _is_a_librarys_constant(self, value: object) -> bool:
+        """Whether a library may compare the object with its global or class attribute by identity.
 
-        That is so for a sentinel, which has no attributes, and for a name in capitals.
+        The user's own code gets copies of such globals instead. See `redirected`.
         """
-        if not ATOMS.issuperset(map(type, attributes.values())):
-            return False
-        files = {sys.modules.get(kind.__module__) for kind in self._classes} - {None}
-        return any(
-            named is value and (name.isupper() or not attributes)
-            for scope in (*files, *self._classes)
-            for name, named in list(vars(scope).items())
-        )
+        kinds = [kind for kind in self.classes if not is_the_users(kind.__module__)]
+        files = {sys.modules.get(kind.__module__) for kind in kinds} - {None}
+        return any(id(value) in map(id, list(vars(scope).values())) for scope in (*files, *kinds))
 
     def _copy_attributes(self, value: Any, copy: Any, depth: int) -> None:
         if type(value).__dictoffset__:
@@ -236,7 +246,8 @@ class Copier:
         """A function is often compared by identity, so it is only copied if it has state."""
         if id(function) in self._copies:
             return self._copies[id(function)]
-        if any(members_reached({"": function})):
+        kinds = (type(part) for _, part in reached({"": function}))
+        if any(issubclass(k, (nn.Module, nn.Parameter)) or _is_the_users_object(k) for k in kinds):
             return self._function(function, depth, globals_named_by(function))
         if "<locals>" not in function.__qualname__:
             return function
@@ -266,11 +277,16 @@ def _builtin_base(kind: type) -> type:
     return next(b for b in kind.__mro__ if b.__module__ in packages and issubclass(b, _CONTAINERS))
 
 
+def _is_the_users_object(kind: type) -> bool:
+    return is_plain_object(kind) and is_the_users(kind.__module__)
+
+
 def _holds_a_handle(attributes: dict[str, Any]) -> bool:
-    """Whether an object has a lock, a queue or a file, and no module or tensor beside it."""
+    """Whether an object has a lock, a queue or a file, and no module, tensor or array beside it."""
     kinds = set(map(type, attributes.values()))
     packages = {str(kind.__module__).partition(".")[0] for kind in kinds}
     is_part_of_the_model = any(issubclass(kind, (nn.Module, Tensor)) for kind in kinds)
+    is_part_of_the_model |= any(map(is_array, attributes.values()))
     return not (packages.isdisjoint(_PACKAGES_OF_HANDLES) or is_part_of_the_model)
 
 

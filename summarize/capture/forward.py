@@ -28,6 +28,7 @@ from summarize.engine.dataflow import Step
 from summarize.engine.real_mode import RealMode
 from summarize.engine.recording_mode import MAX_OPERATORS, OpCall, RecordingMode
 from summarize.engine.shape_mode import ShapeMode
+from summarize.process.overrides import original_of
 from summarize.records.failure import Failure
 from summarize.records.graph import Graph
 from summarize.records.messages import Message
@@ -133,20 +134,20 @@ class _ForwardPass:
             except Exception as raised:
                 error = raised
         has_all_data = not (copy.has_meta_tensors or copy.unpacker.is_sharded)
-        doubts = [_CHANGED_THE_ORIGINAL] if in_use.changed_the_original() else []
+        doubts = [_CHANGED_THE_ORIGINAL] if in_use.take_tensors_off_the_original() else []
         if unsupported and not isinstance(error, UnsupportedError):  # the model caught it
             if error or options.real or (options.may_execute and has_all_data):
                 error = unsupported[0]  # it is the cause, or another pass can do without it
             else:
                 doubts.append(_note_on_caught(unsupported[0]))
-        copy.is_for_debugger = error is not None
+        copy.has_failed = error is not None
         fallback_reason = self._fx.fallback_reason if self._fx else ""
         if fallback_reason and options.tracer == "fx":
             raise TraceError(f"torch.fx cannot follow this model: {fallback_reason}.") from error
 
         index = in_use.module_index()
         tracer: Literal["fx", "hooks"] = "fx" if self._fx and not fallback_reason else "hooks"
-        graph = assemble(self._recorder, index, "forward", tracer, self._notes)
+        graph = assemble(self._recorder, index, "forward", tracer, self._notes + in_use.notes)
         if fallback_reason:
             aside = Message("no_fx_graph", f"torch.fx gave way to hooks: {fallback_reason}.")
             graph = replace(graph, asides=(*graph.asides, aside))
@@ -160,7 +161,7 @@ class _ForwardPass:
             options,
             self._mode.read_made_up_values,
             self._recorder.made_aliases
-            and bytecode.compares_identity(in_use.module_classes, copy.functions),
+            and any(map(bytecode.compares_identity, in_use.shared.code)),
             frozenset(index.paths.get(id(layer), "") for layer in copy.unpacker.undecoded),
             self._mode.tracker.clock,
             self._products_by_node(),
@@ -215,6 +216,7 @@ def _note_on_caught(error: UnsupportedError) -> Message:
 def _refuse_exact_type_tests(module_classes: Iterable[type]) -> None:
     """Ask for a real run if a `forward` has `type(x) is Tensor`, which a shape-only one fails."""
     for kind in module_classes:
-        code = getattr(inspect.unwrap(inspect.getattr_static(kind, "forward")), "__code__", None)
+        forward = original_of(inspect.getattr_static(kind, "forward"))
+        code = getattr(inspect.unwrap(forward), "__code__", None)
         if code is not None and bytecode.tests_for_exact_tensor(code):
             raise NeedsRealRun(f"{kind.__name__} tests for the exact type torch.Tensor")

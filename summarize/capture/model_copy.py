@@ -36,7 +36,7 @@ class ModelCopy(Copier):
 
     Attributes:
         modules: The copies of all modules that were met, registered or not.
-        is_for_debugger: Set it after a failure, so that `discard` leaves the modules whole.
+        has_failed: Whether the pass has. `discard` then leaves the modules whole, for a debugger.
     """
 
     def __init__(self, dispatch_mode: RecordingMode, *, trusts_users_layers: bool = True) -> None:
@@ -44,26 +44,41 @@ class ModelCopy(Copier):
         super().__init__(copies_large_arrays=self._is_real)
         self.modules: list[nn.Module] = []
         self.unpacker = Unpacker(dispatch_mode, trusts_users_layers=trusts_users_layers)
-        self.has_meta_tensors = self.is_for_debugger = False
+        self.has_meta_tensors = self.has_failed = False
         self._dispatch_mode = dispatch_mode
-        self._other_tensors: list[Tensor] = []  # the originals that are not parameters
+        self._tensors: list[Tensor] = []  # the originals
+        self._watched: list[weakref.ref[Tensor]] = []  # a dead copy's id leaves `originals`
         unused: OrderedDict[int, Any] = OrderedDict()
         self._side_tables: dict[str, Any] = dict.fromkeys(torch_private.SIDE_TABLES, unused)
 
+    def copy_gradients(self) -> None:
+        """Give the tensors' copies their `.grad`, for code that reads it."""
+        for tensor in self._tensors:
+            copy, gradient = self._copies[id(tensor)], tensor.grad if tensor.is_leaf else None
+            if gradient is not None and gradient.device == copy.device:
+                copy.grad = self._dispatch_mode.stand_in_for_gradient(gradient)
+
     def finish(self) -> None:
         """Stop copying. A tensor that `forward` replaces can then die, as in a real run."""
-        for tensor in self._other_tensors:
-            copy = self._copies[id(tensor)]
-            forget = functools.partial(self.originals.pop, id(copy))
-            self._copies[id(tensor)] = weakref.ref(copy, forget)
-        self._other_tensors.clear()
+        for tensor in self._tensors:
+            if type(tensor) is not nn.Parameter:
+                copy = self._copies.pop(id(tensor))
+                forget = functools.partial(self.originals.pop, id(copy))
+                self._watched.append(weakref.ref(copy, forget))
+        self._tensors.clear()
 
     def discard(self) -> None:
-        """Free the copy's memory now. Its modules are in reference cycles, which would delay it."""
-        if not self.is_for_debugger:
+        """Free the copy's memory now. Its modules are in reference cycles, which would delay it.
+
+        Each module gets the attributes of its original, in case `forward` has kept it in a global.
+        """
+        if not self.has_failed:
             for module in self.modules:
                 vars(module).clear()
+                if not hasattr(type(module), "__del__"):  # which would act on the original's
+                    object.__setattr__(module, "__dict__", vars(self.originals[id(module)]))
         self._copies.clear()
+        self._watched.clear()
         self.attributes_before.clear()
 
     def _tensor(self, tensor: Tensor) -> Tensor:
@@ -82,10 +97,7 @@ class ModelCopy(Copier):
             return copy
         for name in attributes:
             vars(copy).setdefault(name, self.of(attributes[name]))
-        if kind is not nn.Parameter:
-            self._other_tensors.append(tensor)
-        if tensor.is_leaf and tensor.grad is not None and tensor.device == copy.device:
-            copy.grad = self._dispatch_mode.stand_in_for_gradient(tensor.grad)
+        self._tensors.append(tensor)
         return copy
 
     def _module(self, module: nn.Module) -> nn.Module:
@@ -96,7 +108,7 @@ class ModelCopy(Copier):
             return script
         copy: nn.Module = self.remember(module, object.__new__(kind))
         self.modules.append(copy)
-        self._classes.add(kind)
+        self.classes.add(kind)
         self.attributes_before.append((vars(module), vars(module).copy()))
         state = vars(copy)
         state.update(self.unpacker.attribute_values(module))
@@ -112,8 +124,8 @@ class ModelCopy(Copier):
         state.update(tables)
         if slots_of(kind):
             self._copy_slots(module, copy, MAX_DEPTH)
-        if _reaches_real_memory(kind):
-            self._keep_off_real_memory(copy)
+        if _has_methods_to_replace(kind):
+            self._replace_methods(copy)
         self.unpacker.complete(module, copy)
         return copy
 
@@ -148,7 +160,7 @@ class ModelCopy(Copier):
         table.update({key: self.of_callback(hook) for key, hook in list(hooks.items())})
         return table
 
-    def _keep_off_real_memory(self, copy: nn.Module) -> None:
+    def _replace_methods(self, copy: nn.Module) -> None:
         """Replace the methods that would compile, or reach the real weights or real memory."""
         state = vars(copy)
         if (inner := torch_private.wrapped_module(copy)) is not None:
@@ -164,7 +176,7 @@ class ModelCopy(Copier):
 
 
 @functools.lru_cache(maxsize=1024)
-def _reaches_real_memory(kind: type) -> bool:
+def _has_methods_to_replace(kind: type) -> bool:
     return issubclass(kind, (nn.RNNBase, LazyModuleMixin)) or torch_private.is_wrapper(kind)
 
 

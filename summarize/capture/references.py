@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import types
 import weakref
@@ -12,64 +11,89 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import nn
 
 from summarize.engine.tensors.containers import attributes_of, is_record
 from summarize.engine.tensors.weight_formats import SHARDING_AND_OFFLOADING
 from summarize.process.libraries import is_library_file
+from summarize.process.overrides import original_of
 
-Member = nn.Module | nn.Parameter
 ATOMS = frozenset(
     {int, float, bool, str, bytes, type(None), torch.dtype, torch.device, torch.Size, property}
 )
 WEAK: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
-CONTAINERS = (dict, list, tuple, deque, set, frozenset, weakref.WeakSet)
+_CONTAINERS = (dict, list, tuple, deque, set, frozenset, weakref.WeakSet)
+LRU_CACHE = type(functools.cache(len))
 MAX_ITEMS = 10_000  # a larger container holds data and not state, so we do not look at its items
-_SEARCH_DEPTH = 4  # how many objects and functions may lie between a function and a module
 
 
-def members_reached(starts: Mapping[str, Any]) -> Iterator[tuple[str, Member]]:
-    """The modules and parameters that these values lead to, under the names that code has for them.
+def reached(starts: Mapping[str, Any], depth: int = 4) -> Iterator[tuple[str, Any]]:
+    """The objects that these values lead to, nearest first, under the names that code has for them.
 
-    The nearest come first. The search does not go on into a module.
+    `depth` counts the functions, classes and plain objects on the way, but not the containers.
+    The search does not go on into a module or a tensor.
     """
     seen: dict[int, object] = {}
-    pending = deque((name, start, _SEARCH_DEPTH) for name, start in starts.items())
+    pending = deque((name, start, depth) for name, start in starts.items())
     while pending:
-        name, value, depth = pending.popleft()
-        if type(value) in ATOMS or id(value) in seen:
+        name, value, left = pending.popleft()
+        kind: Any = type(value)
+        if kind in ATOMS or id(value) in seen:
             continue
         seen[id(value)] = value
-        if issubclass(type(value), WEAK):
-            pending.append((name, referent(value), depth))
-        elif isinstance(value, Member):
-            yield name, value
-        elif isinstance(value, CONTAINERS):
-            items = list(value.items() if isinstance(value, dict) else enumerate(value))
-            if len(items) <= MAX_ITEMS:
-                pending += [(f"{name}[{key}]", item, depth) for key, item in items]
-        elif depth:
-            pending += [(inner, part, depth - 1) for inner, part in _named_parts(name, value)]
+        yield name, value
+        if issubclass(kind, WEAK):
+            pending.append((name, referent(value), left))
+        elif kind is types.CellType and is_filled(value):
+            pending.append((name, value.cell_contents, left))
+        elif issubclass(kind, _CONTAINERS):
+            if len(value) <= MAX_ITEMS:
+                items = list(value.items() if issubclass(kind, dict) else enumerate(list(value)))
+                pending += [(f"{name}[{k}]", v, left) for k, v in items if type(v) not in ATOMS]
+        elif left:
+            pending += [(inner, part, left - 1) for inner, part in _named_parts(name, value)]
 
 
 def _named_parts(name: str, value: Any) -> list[tuple[str, Any]]:
-    """What a method, a partial, a function or a plain object refers to."""
+    """What a method, a partial, a function, a class or a plain object refers to."""
     kind: Any = type(value)
     if kind is types.MethodType:
         return [(name or variable_for(value.__self__), value.__self__), (name, value.__func__)]
+    if kind in (staticmethod, classmethod):
+        return [(name, value.__func__)]
     if kind is functools.partial:
         args = [(variable_for(arg), arg) for arg in value.args]
         return [(name, value.func), *args, *value.keywords.items()]
     if kind is types.FunctionType:
-        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
-        parts = [(key, cell.cell_contents) for key, cell in cells if is_filled(cell)]
-        parts += globals_named_by(value).items()
-        for file in [part for _, part in parts if type(part) is types.ModuleType]:
-            if is_the_users(file.__name__):  # as in `models.encoder`
-                parts += _named_in(value.__code__, vars(file)).items()
-        parameters = inspect.signature(value, follow_wrapped=False).parameters.values()
-        return parts + [(p.name, p.default) for p in parameters if p.default is not p.empty]
+        return _parts_of_function(value)
+    if issubclass(kind, type):
+        return list(class_attributes(value).items())
     return list(attributes_of(value).items()) if is_plain_object(kind) else []
+
+
+def _parts_of_function(function: types.FunctionType) -> list[tuple[str, Any]]:
+    """Its closure, the globals that it names, and its defaults."""
+    code, named = function.__code__, globals_named_by(function)
+    parts = [*zip(code.co_freevars, function.__closure__ or ()), *named.items()]
+    for file in named.values():
+        if type(file) is types.ModuleType and is_the_users(file.__name__):  # `models.encoder`
+            parts += _named_in(code, vars(file)).items()
+    positional = code.co_varnames[: code.co_argcount]
+    parts += zip(reversed(positional), reversed(function.__defaults__ or ()))
+    return parts + list((function.__kwdefaults__ or {}).items())
+
+
+def class_attributes(kind: type) -> dict[str, Any]:
+    """What a class itself defines. Of a library's class we take only the containers."""
+    if str(kind.__module__).partition(".")[0] in ("torch", "builtins"):
+        return {}
+    is_own = is_the_users(kind.__module__)
+    attributes = {name: original_of(value) for name, value in list(vars(kind).items())}
+    return {
+        name: value
+        for name, value in attributes.items()
+        if (name == "__call__" or not name.startswith("__"))
+        and (is_own or issubclass(type(value), _CONTAINERS))
+    }
 
 
 def variable_for(value: object) -> str:
@@ -79,7 +103,7 @@ def variable_for(value: object) -> str:
 
 def is_filled(cell: types.CellType) -> bool:
     """Whether a variable of a closure has been assigned."""
-    return cell != types.CellType()
+    return cell != types.CellType()  # only an empty cell equals an empty one
 
 
 def globals_named_by(function: types.FunctionType) -> dict[str, Any]:
@@ -111,6 +135,7 @@ def referent(weak: Any) -> Any:
     if issubclass(type(weak), weakref.ref):
         return weak()
     try:
+        # A proxy has no way to give its object, but it hands out that object's bound methods.
         return getattr(weak.__reduce_ex__, "__self__", None)
     except ReferenceError:
         return None

@@ -224,5 +224,9 @@ class WeakRegistry(Generic[T]):
         entries[key] = value, weakref.ref(owner, lambda _: entries.pop(key, None))
         return value
 
+    def owners(self) -> list[Any]:
+        owners = [reference() for _, reference in list(self._entries.values())]
+        return [owner for owner in owners if owner is not None]
+
     def clear(self) -> None:
         self._entries.clear()

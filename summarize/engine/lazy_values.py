@@ -24,8 +24,9 @@ from summarize.engine.tensors.meta import TensorMeta
 from summarize.process.progress import pulse
 from summarize.records.unsupported import NeedsRealRun
 
-# What a content depends on, as bits: parameters, tensors on the meta device, and `input_size`.
-WEIGHTS, MISSING, MADE_UP = 1, 2, 4
+# What a content depends on, as bits: parameters, tensors on the meta device, `input_size`, and a
+# draw from the model's own generator that came after one that we have not made.
+WEIGHTS, MISSING, MADE_UP, LATER_DRAW = 1, 2, 4, 8
 
 # Stand-ins replace the results of these, which cuts off the rest of the network.
 _HEAVY = {"add", "embedding", "native_batch_norm", "native_group_norm", "native_layer_norm"}
@@ -104,6 +105,8 @@ class Evaluator:
         with torch_private.plain_torch():
             if self.only_reports and content.depends & (WEIGHTS | MISSING) and meta.numel() == 1:
                 return _plausible(content, meta)
+            if content.depends & LATER_DRAW and not self.finished:
+                raise NeedsRealRun("it reads a number from its own random generator")
             if decides and content.depends & self.unavailable and meta.dtype.is_floating_point:
                 self._guess()
             self.read_made_up_input |= bool(content.depends & MADE_UP)

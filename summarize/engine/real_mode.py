@@ -104,7 +104,8 @@ class RealMode(RecordingMode):
         if not self._copy_weights:  # it may be a weight or a gradient, which another pass can copy
             raise WritesToWeights
         raise UnsupportedError(
-            "a real run would change a tensor that the model does not hold, such as a global"
+            "a real run would change a tensor that the model does not hold, such as a global; "
+            "register it as a buffer"
         )
 
     def has_made(self, tensor: Tensor) -> bool:

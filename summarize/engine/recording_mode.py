@@ -234,6 +234,10 @@ class RecordingMode(torch_private.DispatchMode):
         """Whether the tensor is provably one of this pass's."""
         raise NotImplementedError
 
+    def tensors_made(self) -> list[Tensor]:
+        """The tensors of this pass that are still alive."""
+        return list(filter(self.has_made, self._states.owners()))
+
     def state_of(self, tensor: Tensor) -> TensorState:
         """What we know of a tensor. One that we meet for the first time is charged as memory."""
         state = self._states.get(tensor)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from summarize.engine.dataflow import Step, Storage, TensorState
-from summarize.engine.lazy_values import Content, DeferredOp, Evaluator
+from summarize.engine.lazy_values import LATER_DRAW, Content, DeferredOp, Evaluator
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.recurrent import RECURRENT, unrolled_bytes
@@ -63,6 +63,7 @@ class ShapeMode(StandInMode):
         super().__init__(Evaluator(may_execute=may_execute, random=random), on_cpu=on_cpu)
         self.evaluator.on_read, self.evaluator.on_export = self._note_read, self._note_export
         self._arrays = SharedArrays(self.evaluator)
+        self._has_deferred_a_draw = False  # from a generator that the model controls
         self._plans: dict[Any, Plan] = {}
         self._shortcuts = shortcuts_for(forward_only=forward_only)
 
@@ -94,6 +95,8 @@ class ShapeMode(StandInMode):
     def call(self, func: Any, args: Any, kwargs: Any) -> Any:
         whole = whole_operator(self._shortcuts.get(func), func, args, kwargs, self)
         if whole is None or self.step is None:
+            if func == torch_private.set_data and not isinstance(args[0], ShapeTensor):
+                raise NeedsRealRun("it assigns the `.data` of a tensor that it does not hold")
             func, args = with_real_sizes(func, args)
             return func(*args, **kwargs)
         if func in RECURRENT:
@@ -109,7 +112,7 @@ class ShapeMode(StandInMode):
         for state in states:
             content = state.storage.content
             if content is None:
-                raise NeedsRealRun(f"`{op.name}` takes a sparse, quantized or other special tensor")
+                raise NeedsRealRun(f"`{op.name}` takes a sparse, nested or other special tensor")
             contents.append(content)
             depends |= content.depends
         if kwargs and kwargs.get("device") is not None:
@@ -140,8 +143,11 @@ class ShapeMode(StandInMode):
     def _draw_if_seeded(self, call: OpCall, results: Any) -> None:
         """Draw now if the model controls the generator. Deferred draws could come in any order."""
         if generator_given(call.op, call.args, call.kwargs) or self.evaluator.random.was_seeded:
-            for tensor in flatten(results):
-                self._value_if_cheap(self.state_of(tensor))
+            for state in map(self.state_of, flatten(results)):
+                if self._has_deferred_a_draw and state.storage.content:
+                    state.storage.content.depends |= LATER_DRAW
+                elif self._value_if_cheap(state) is None:
+                    self._has_deferred_a_draw = True
 
     def _value_if_cheap(self, state: TensorState) -> Tensor | None:
         """A tensor's values, if they are few and owe nothing to weights or made-up inputs."""

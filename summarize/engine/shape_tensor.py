@@ -138,6 +138,12 @@ class ShapeTensor(Tensor):
         self.tensor_state.assign(source.tensor_state)
 
 
+class LeftoverTensor(ShapeTensor):
+    """A shape-only tensor that has outlived its pass, as in a global."""
+
+    __module__ = "torch"
+
+
 @dataclass(frozen=True)
 class Address:
     """Where a tensor's memory would be. It can only be compared and tested for alignment."""

@@ -12,6 +12,7 @@ from summarize.engine.dataflow import Storage, TensorState, WeightUse
 from summarize.engine.lazy_values import MADE_UP, MISSING, WEIGHTS, Content, Evaluator
 from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.shape_tensor import (
+    LeftoverTensor,
     ShapeTensor,
     make_shape_tensor,
     shape_tensor_class,
@@ -55,6 +56,8 @@ class StandInMode(RecordingMode):
         return CPU if self.on_cpu or device == META else device
 
     def state_of(self, tensor: Tensor) -> TensorState:
+        if isinstance(tensor, LeftoverTensor):
+            return self._state_of_leftover(tensor)
         if isinstance(tensor, ShapeTensor):
             return tensor.tensor_state
         state = super().state_of(tensor)
@@ -68,6 +71,14 @@ class StandInMode(RecordingMode):
                 state.storage.content.depends |= WEIGHTS
         state.meta = state.meta._replace(device=self.place(state.meta.device))
         return state
+
+    def _state_of_leftover(self, tensor: LeftoverTensor) -> TensorState:
+        """A tensor from an earlier pass takes memory in this one, like any other global."""
+        if (known := self._states.get(tensor)) is None:
+            meta, earlier = tensor.tensor_state.meta, tensor.tensor_state.storage
+            storage = Storage(self.tracker, earlier.nbytes, earlier.content)
+            known = self._states.put(tensor, TensorState(meta, storage))
+        return known
 
     def stand_in_for(self, tensor: Tensor) -> Tensor:
         if not is_ordinary(tensor):
@@ -141,6 +152,10 @@ class StandInMode(RecordingMode):
         if type(tensor) is not ShapeTensor:
             alias.__class__ = type(tensor)
         return alias
+
+    def tensors_made(self) -> list[Tensor]:
+        tensors = [reference() for reference in self.evaluator.shape_tensors]
+        return [tensor for tensor in tensors if tensor is not None]
 
     def has_made(self, tensor: Tensor) -> bool:
         return isinstance(tensor, ShapeTensor) and tensor.evaluator is self.evaluator

@@ -23,7 +23,6 @@ class UnseenWork:
 
     def __init__(self, tracker: MemoryTracker) -> None:
         self.is_suspected = False
-        self.has_exported = False  # whether any values but constants have left torch
         self._tracker = tracker
         self._first_export: int | None = None
         self._exporters: list[Step] = []
@@ -31,7 +30,6 @@ class UnseenWork:
 
     def note_export(self, state: TensorState) -> None:
         """Note that the tensor's values have left torch."""
-        self.has_exported |= not state.storage.is_constant
         is_data = _is_bulk(state) or state.meta.dtype is torch.uint8  # as images are
         if is_data and state.producer and not state.storage.is_constant:
             self.is_suspected = True

@@ -25,7 +25,7 @@ from summarize.engine.recording_mode import OpCall, RecordingMode
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.memory import kernels, torch_internals
 from summarize.memory.autocast import casts, listed_operators, outside_autocast, with_autocast
-from summarize.process.overrides import override_function
+from summarize.process.overrides import intercept
 
 aten = torch.ops.aten
 _this_thread = threading.local()
@@ -57,9 +57,9 @@ def as_on_cuda(dispatch_mode: RecordingMode, generation: int) -> Iterator[None]:
             (save_on_cpu, "__enter__", lambda _: saved_tensors_hooks(_to_host, _back).__enter__()),
             (*torch_internals.FOREACH_DEVICES, lambda: ["cpu"]),
         ):
-            stack.enter_context(override_function(owner, name, partial(_instead, answer)))
+            stack.enter_context(intercept(owner, name, partial(_instead, answer)))
         for name in _AUTOCAST_STATE:
-            stack.enter_context(override_function(torch, name, _of_cuda))
+            stack.enter_context(intercept(torch, name, _of_cuda))
         stack.enter_context(_other_accelerators_hidden())
         stack.enter_context(torch_internals.spare_key_on())
         stack.enter_context(NamesCuda())

@@ -11,7 +11,6 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from summarize.capture.failures import as_our_limit
-from summarize.capture.forward import RunOptions, run_once
 from summarize.capture.inputs import Inputs
 from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording.recorder import Recorder
@@ -34,9 +33,6 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
     if training.trains:
         torch_internals.load_what_optimizers_load()
     mode = "train" if training.trains else "eval"
-    if training.autocast or training.step:
-        # `forward` may fill a global cache, whose tables would otherwise keep autocast's precision.
-        run_once(model, inputs, RunOptions(mode, may_execute=False))
     dispatch_mode = ShapeMode(may_execute=True, on_cpu=True)
     copy = ModelCopy(dispatch_mode)
     tracer = LoopTracer(Recorder(dispatch_mode), on_cuda=training.on_cuda)

@@ -20,6 +20,7 @@ MessageKind = Literal[
     "batch_added",
     "sizes_chosen",
     # How the pass went
+    "mode",
     "ran_for_real",
     "ran_kernels",
     "needed_gradients",

@@ -131,6 +131,47 @@ def test_objects_that_the_model_holds_are_copied(execute):
     assert (model.dice.getstate(), model.generator.get_state().tolist()) == before
 
 
+def test_a_draw_after_one_that_needs_the_weights_is_the_real_one():
+    def forward(m, x):
+        x = torch.bernoulli(m.a(x).sigmoid(), generator=m.generator)
+        return x.repeat(int(torch.randint(1, 1000, (), generator=m.generator)), 1)
+
+    model = of_class(forward, generator=torch.Generator().manual_seed(3))
+    assert summary(model, input_data=X).outputs[0].shape == model(X).shape
+
+
+def test_the_default_generator_is_left_alone_even_if_it_is_named():
+    model = of_class(lambda m, x: x + torch.rand(8, generator=torch.default_generator))
+    before = torch.get_rng_state()
+    summary(model, (4, 8), execute=True)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+class Settings:
+    def __init__(self):
+        self.sizes, self.steps = [8], 0
+
+
+settings = Settings()
+
+
+def test_a_global_that_the_model_holds_too_is_one_object_and_is_copied():
+    def forward(m, x):
+        m.settings.steps += 1
+        return m.b(x) if m.settings is settings and settings.steps else x
+
+    s = summary(of_class(forward, settings=settings), (4, 8))
+    assert (s.outputs[0].shape, settings.steps) == ((4, 32), 0)
+
+
+def test_an_object_that_cannot_be_copied_is_shared():
+    class Pair(tuple):
+        def __new__(cls, first, second):
+            return super().__new__(cls, (first, second))
+
+    assert summary(of_class(lambda m, x: m.a(x), pair=Pair([1], [2])), (4, 8)).macs == 256
+
+
 def test_hooks_and_steps_gather_nothing_in_their_closures_or_globals():
     last = None
 
@@ -166,7 +207,7 @@ def test_the_clean_up_finishes_even_if_a_part_of_it_raises(monkeypatch):
     table = functools.cache(torch.ones)
     model = of_class(lambda m, x: x + table(8))
     before = snapshot(model), dict(vars(type(model))), builtins.open
-    monkeypatch.setattr(leftovers, "take_back", fail)
+    monkeypatch.setattr(leftovers, "take_off_the_original", fail)
     with pytest.raises(OSError, match="broken"):
         summary(model, (4, 8))
     assert (snapshot(model), dict(vars(type(model))), builtins.open) == before
@@ -211,9 +252,17 @@ def save_through_a_file(model, path):
         torch.save(model.state_dict(), file)
 
 
+def save_and_replace(model, path):
+    path.with_suffix(".tmp").unlink(missing_ok=True)
+    path.with_suffix(".tmp").write_bytes(pickle.dumps(model.state_dict()))
+    path.with_suffix(".tmp").replace(path)
+
+
 SAVES = {
     "torch.save": lambda model, path: torch.save(model.state_dict(), path),
     "a file": save_through_a_file,
+    "replace": save_and_replace,
+    "remove first": lambda model, path: [path.unlink(), torch.save(model.state_dict(), path)],
     "pickle": lambda model, path: path.write_bytes(pickle.dumps(model.state_dict())),
 }
 
@@ -233,6 +282,14 @@ def test_a_checkpoint_is_not_replaced(name, tmp_path):
     for execute in (None, True):
         with pytest.raises(ForwardError, match=r"made-up values.* best\.pt"):
             summary(of_class(lambda m, x: SAVES[name](m, path)), (4, 8), execute=execute)
+    assert path.read_bytes() == b"trained"
+
+
+def test_safetensors_does_not_replace_one_either(tmp_path):
+    save_file = pytest.importorskip("safetensors.torch").save_file
+    (path := tmp_path / "best.safetensors").write_bytes(b"trained")
+    with pytest.raises(ForwardError, match=r"best\.safetensors"):
+        summary(of_class(lambda m, x: save_file({"y": m.a(x)}, path)), (4, 8))
     assert path.read_bytes() == b"trained"
 
 
@@ -286,6 +343,12 @@ def test_a_question_about_autocast_leaves_no_half_precision_table(cached, option
     assert torch.equal(table(1024), angles(1024))
 
 
+def test_nor_does_a_loss_function_leave_one():
+    TABLES.clear()
+    memory(nn.Linear(8, 8), (4, 8), loss=lambda y: (y + in_a_global(4)).sum(), autocast="bfloat16")
+    assert TABLES == {}
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_an_lru_cache_is_emptied_of_our_tensors_and_others_are_left(fails):
     ours, other = functools.lru_cache(lambda n: (angles(n), n)), functools.lru_cache(angles)
@@ -298,13 +361,62 @@ def test_an_lru_cache_is_emptied_of_our_tensors_and_others_are_left(fails):
     assert (ours.cache_info().currsize, other.cache_info().currsize) == (0, 1)
 
 
-def test_a_layer_that_forward_leaves_in_a_global_is_a_real_one():
+def test_a_layer_that_forward_leaves_beside_a_flag_is_a_real_one():
     TABLES.clear()
-    model = of_class(lambda m, x: TABLES.setdefault("head", nn.Linear(8, 2))(x))
+    model = of_class(
+        lambda m, x: TABLES.update(ready=True) or TABLES.setdefault("head", nn.Linear(8, 2))(x)
+    )
     summary(model, (4, 8))
     model(X).sum().backward()
     assert type(TABLES["head"].weight) is nn.Parameter
     assert TABLES["head"].bias.grad.tolist() == [4, 4]
+
+
+GROWN = None
+
+
+def grown(length):
+    global GROWN
+    if GROWN is None or len(GROWN) < length:
+        GROWN = torch.zeros(length, 8)
+    return GROWN[:length]
+
+
+@pytest.mark.parametrize("execute", [None, True])
+def test_a_global_cache_holds_nothing_of_a_pass(execute):
+    seen = {"kept": X}
+
+    def forward(m, x):
+        seen["kept"] = seen["new"] = type(m).last = m.a(x)
+        LOG.append(m.a)
+        return x + grown(len(x))
+
+    LOG.clear()
+    grown(4)
+    model, table = of_class(forward), GROWN
+    summary(model, (64, 8), execute=execute)
+    assert summarize.max_batch(model, (4, 8), "1GB", optimizer=None) > 1_000_000
+    assert (GROWN is table, list(seen), seen["kept"] is X, LOG) == (True, ["kept"], True, [])
+    assert not hasattr(model, "last")
+
+
+def test_a_large_table_that_has_to_stay_counts_in_every_pass():
+    def forward(m, x):
+        if not TABLES.get("ready"):
+            TABLES.update(ready=True, table=torch.zeros(2**27))
+        return x + TABLES["table"][:8]
+
+    TABLES.clear()
+    model = of_class(forward)
+    assert [summary(model, (4, 8)).peak_bytes >> 20 for _ in range(2)] == [512, 512]
+    TABLES.clear()
+
+
+def test_a_copy_of_a_module_that_has_to_stay_acts_as_the_original():
+    TABLES.clear()
+    model = of_class(lambda m, x: TABLES.update(ready=True) or TABLES.setdefault("layer", m.a)(x))
+    summary(model, (4, 8))
+    assert torch.equal(model(X), model.a(X))
 
 
 # Crashes
@@ -358,15 +470,28 @@ def test_a_method_whose_signature_is_not_torchs_is_never_called(make, mode):
     assert {s[path].training for path in s} == {mode == "train"}
 
 
+def test_a_note_names_the_method_that_was_not_called():
+    assert "`Facade.train` does not have torch's" in summary(Facade(), (4, 8), mode="eval").notes[0]
+
+
+def test_a_train_that_hands_on_its_arguments_is_called():
+    class Frozen(nn.Sequential):
+        def train(self, *args, **kwargs):
+            super().train(*args, **kwargs)
+            self[0].eval()
+
+    assert summary(Frozen(nn.Dropout()), (4, 8), mode="train")["0"].training is False
+
+
 def test_the_models_own_eval_and_train_are_called():
     class Own(nn.Sequential):
         def eval(self):
             self.append(nn.Linear(8, 1))
             return super().eval()
 
-        def train(self, mode=True):
-            super().train(mode)
-            self[0].eval()
+        def train(self, training=True, freeze=True):
+            super().train(training)
+            self[0].train(not freeze)
             return self
 
     model = Own(nn.BatchNorm1d(8))

@@ -254,6 +254,12 @@ def test_a_real_run_refuses_to_change_a_tensor_that_the_model_does_not_hold(name
     assert (COUNTER.item(), STATISTICS[0].sum(), STATISTICS[1].sum()) == (0, 0, 8)
 
 
+def test_a_shape_only_pass_does_not_assign_its_data_either():
+    with pytest.raises(ForwardError, match="does not hold"):
+        summary(two_layers(WRITES_TO_A_GLOBAL["data"]), (4, 8))
+    assert COUNTER.item() == 0
+
+
 def test_a_shape_only_pass_follows_such_a_change_without_making_it():
     model = two_layers(lambda m, x: m.b(x) if COUNTER.add_(1) == 1 else x)
     assert (summary(model, (4, 8)).outputs[0].shape, COUNTER.item()) == ((4, 32), 0)

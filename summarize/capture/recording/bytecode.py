@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import dis
-import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from types import CodeType, FunctionType
-
-from summarize.process.libraries import is_library_file
-from summarize.records.graph import reachable
+from types import CodeType
 
 _AT_HOME_WITH_PROXIES = (
     "summarize.",
@@ -70,49 +65,15 @@ def tests_for_exact_tensor(code: CodeType) -> bool:
     return False
 
 
-def compares_identity(module_classes: Iterable[type], functions: Iterable[object]) -> bool:
-    """Whether their code may tell a tensor from a view of it, as `y is x` does."""
-    in_a_class = any(map(_class_compares_identity, module_classes))
-    return in_a_class or _lead_to_identity_test(functions, object)
-
-
 @lru_cache(maxsize=1024)
-def _class_compares_identity(kind: type) -> bool:
-    entries = [inspect.getattr_static(kind, name) for name in ("forward", "__call__")]
-    return _lead_to_identity_test(entries, kind)
+def compares_identity(code: CodeType) -> bool:
+    """Whether the code may tell a tensor from a view of it.
 
-
-def _lead_to_identity_test(entries: Iterable[object], kind: type) -> bool:
-    """Whether there is one in these functions, or in the methods and functions that they name."""
-
-    def named_by(function: FunctionType) -> Iterator[FunctionType]:
-        code = function.__code__
-        names = {name for part in reachable([code], _inner_code) for name in part.co_names}
-        named = [vars(base).get(name) for base in kind.__mro__ for name in names]
-        named += map(function.__globals__.get, names)
-        # A library's own helpers are many, and are not about the model's tensors.
-        for other in _functions_in(named):
-            path = other.__code__.co_filename
-            if path == code.co_filename or not is_library_file(path):
-                yield other
-
-    functions = reachable(_functions_in(entries), named_by)
-    return any(_has_identity_test(function.__code__) for function in functions)
-
-
-def _functions_in(values: Iterable[object]) -> Iterator[FunctionType]:
-    """The Python functions among the values, without their decorators and without torch's."""
-    for value in values:
-        if type(value) in (FunctionType, staticmethod, classmethod):
-            function = inspect.unwrap(value)  # type: ignore[arg-type]
-            if type(function) is FunctionType and not str(function.__module__).startswith("torch."):
-                yield function
-
-
-@lru_cache(maxsize=1024)
-def _has_identity_test(code: CodeType) -> bool:
-    """Whether the code calls `id`, or has an `is` whose right side is no constant or global."""
-    if "id" in code.co_names or any(map(_has_identity_test, _inner_code(code))):
+    It does if it calls `id`, or has an `is` whose right side is neither a constant nor a global.
+    """
+    if not {"id", "is_", "is_not"}.isdisjoint(code.co_names):
+        return True
+    if any(map(compares_identity, _inner_code(code))):
         return True
     if dis.opmap["IS_OP"] not in code.co_code[::2]:  # the usual case, and quick to see
         return False

@@ -114,10 +114,10 @@ class Recorder:
 
     def start(self, model: nn.Module, arguments: dict[str, Any]) -> None:
         """Begin a pass of this model, with a step for each tensor among its arguments."""
-        if self.observer:  # a NaN in a model of torch's own layers is reported at the user's call
+        self._outermost = defined = locate_forward(model)
+        # A NaN in a model of torch's own layers is best reported at the user's call.
+        if defined is NOWHERE or (self.observer and defined.author <= Author.TORCH):
             self._outermost = Located(Author.CALLER, current_line())
-        else:
-            self._outermost = locate_forward(model)
         for argument, value in arguments.items():
             for name, tensor in named_tensors(value, argument):
                 self.add_input(name, tensor)

@@ -20,10 +20,9 @@ from summarize.records.source_line import SourceLine
 
 _PACKAGE = __file__.rpartition(f"{os.sep}capture{os.sep}")[0] + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_CALL_OF_ANY_MODULE = nn.Module.__call__.__code__
 # A frame in one of these files starts a module's call, or the whole pass.
 _BOUNDARIES = {
-    _CALL_OF_ANY_MODULE.co_filename,
+    nn.Module.__call__.__code__.co_filename,
     os.path.join(_PACKAGE, "capture", "tracers", "hooks.py"),
 }
 _START_OF_THE_PASS = os.path.join(_PACKAGE, "capture", "running.py")
@@ -69,8 +68,8 @@ def locate_step(frame: FrameType | None, enclosing: Located) -> Located:
 def locate_forward(model: nn.Module) -> Located:
     """The line on which the model's `forward` is defined."""
     forward = inspect.unwrap(model.forward)
-    code = getattr(forward, "__code__", _CALL_OF_ANY_MODULE)  # TorchScript has no code
-    return _located(code.co_filename, code.co_firstlineno)
+    code = getattr(forward, "__code__", None)  # TorchScript has none
+    return _located(code.co_filename, code.co_firstlineno) if code else NOWHERE
 
 
 def current_line() -> SourceLine | None:

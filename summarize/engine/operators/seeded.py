@@ -13,8 +13,9 @@ from torch import Generator, Tensor
 
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.schema import Op, flatten, overloads_of
+from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import CPU, TensorMeta
-from summarize.process.overrides import override_function, override_object
+from summarize.process.overrides import override
 
 
 class PrivateRandom:
@@ -79,9 +80,9 @@ class PrivateRandom:
     def as_default(self) -> Iterator[None]:
         """Send this thread's `torch.manual_seed`, `torch.set_rng_state` and their like here."""
         with (
-            override_object(torch.random, "default_generator", self),
-            override_function(torch.cuda, "manual_seed_all", lambda *_, **__: None),
-            override_function(torch.mps, "manual_seed", lambda *_, **__: None),
+            override(torch.random, "default_generator", self),
+            override(torch.cuda, "manual_seed_all", lambda *_, **__: None),
+            override(torch.mps, "manual_seed", lambda *_, **__: None),
         ):
             yield
 
@@ -111,7 +112,7 @@ def generator_given(op: Op, args: Any, kwargs: dict[str, Any]) -> Generator | No
     if "generator" not in op.arguments:
         return None
     generator: Generator | None = op.argument(op.arguments.index("generator"), args, kwargs)
-    return None if generator is torch.default_generator else generator
+    return None if generator is None or torch_private.is_default(generator) else generator
 
 
 def _overload_with_generator(op: Op) -> Op | None:

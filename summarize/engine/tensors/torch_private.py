@@ -167,6 +167,12 @@ def forbid_raw_access(tensor: Tensor) -> None:
     _C._set_storage_data_ptr_access_error_msg(_C._storage_address(tensor), _NO_MEMORY)
 
 
+def is_default(generator: Any) -> bool:
+    """Whether it is torch's default CPU generator. An operator gets a new Python object for it."""
+    default: Any = torch.default_generator
+    return bool(generator._cdata == default._cdata)
+
+
 def has_own_dispatch(tensor: Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 

@@ -95,11 +95,9 @@ class WeightFormats:
         weights = {name: w for name, tensor in unusual.items() if (w := self.of_tensor(tensor))}
         if not weights and (linear := _quantized_linear(module)):
             return linear
-        is_unknown = any(
-            tensor.dtype not in _ORDINARY_DTYPES and tensor.dtype is not torch.bool
-            for name, tensor in unusual.items()
-            if name not in weights and tensor.dim() > 1
-        )
+        others = [tensor for name, tensor in unusual.items() if name not in weights]
+        codes = [tensor for tensor in others if tensor.dtype not in (*_ORDINARY_DTYPES, torch.bool)]
+        is_unknown = any(tensor.dim() > 1 for tensor in codes)
         # A layer such as bitsandbytes' Linear4bit: its library wrote both the weight and `forward`.
         packed = [name for name, weight in weights.items() if weight.needs_kernel]
         is_layer = packed == ["weight"] and (
