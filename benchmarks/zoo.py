@@ -12,6 +12,7 @@ import time
 import warnings
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from summarize import ForwardError, summary
@@ -23,6 +24,15 @@ class CannotRun(Exception):
 
 class MacsUnchecked(Exception):
     """The summary has the right parameters, but nothing else can count the MACs to compare."""
+
+
+class ValuesAreZero(TorchDispatchMode):
+    """Answers `item()` on meta tensors. Language models ask it to see if they need a mask."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            return False if args[0].dtype is torch.bool else 0
+        return func(*args, **(kwargs or {}))
 
 
 def oracle_macs(model, *args, **kwargs):
@@ -163,7 +173,8 @@ def check_transformers(name):
         raise MacsUnchecked("torch's counter cannot follow a mixture of experts")
     try:
         ids = torch.ones(1, 32, dtype=torch.long, device="meta")
-        expected = oracle_macs(model, input_ids=ids, use_cache=False)
+        with ValuesAreZero():
+            expected = oracle_macs(model, input_ids=ids, use_cache=False)
     except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
         raise MacsUnchecked(f"it fails on plain meta tensors: {error}") from error
     expect(abs(s.macs - expected) <= expected / 1000, f"{s.macs} MACs, expected {expected}")

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -17,6 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # with the model libraries loaded, each full collection takes long
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"  # bitsandbytes looks for kernels there as it is imported
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -13,6 +14,7 @@ from examples.cnn import Net
 from summarize.cli.arguments import parse_size
 from summarize.loaders.load import load_target
 from summarize.loaders.target import Target
+from summarize.records.units import parse_bytes
 from tests.conftest import ROOT
 from tests.models import torchscript
 
@@ -236,13 +238,14 @@ def test_lora_on_quantized_weights(run, llama, kind, bits):
     assert rank.weight_bytes == pytest.approx(s.param_bytes / 2, rel=0.001)
 
 
-def test_each_saving_allows_a_larger_batch(run, llama):
-    def batch(*options):
-        return int(run(llama, "-i", "1x16", "--fit", "--gpu", "2GiB", *options)[1])
+def test_each_option_moves_the_peak_its_own_way(run, llama):
+    def peak(*options):
+        out = run(llama, "-i", "256x16", "--train", "--gpu", "2GiB", *options)[1]
+        return parse_bytes(re.search(r"Peak +([\d.]+ \w+)", out)[1])
 
-    plain = batch()
-    assert batch("--accumulate", "2") < plain < batch("--checkpointing")
-    assert batch("--gpus", "8") < plain
+    plain = peak()
+    assert peak("--checkpointing") < plain < peak("--accumulate", "2")
+    assert plain < peak("--gpus", "8")
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,8 @@ def measure(wrap, batch, options):
     def predict(model, **options):
         return summarize.training_memory(model, x.shape, verbose=False, **options).peak_bytes
 
+    if distributed.get_rank():
+        return None
     plain = [predict(build(), gpus=2, **options)] if options else []
     return meter.peak, predict(model, accumulate=accumulate), *plain
 
@@ -102,4 +104,4 @@ def run_rank(rank, folder):
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run_rank, (folder,), nprocs=2)
+        torch.multiprocessing.start_processes(run_rank, (folder,), 2, start_method="fork")

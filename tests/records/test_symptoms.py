@@ -30,6 +30,10 @@ def load_a_whole_model():
     torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
+def write_to_a_read_only_array():
+    pytest.importorskip("numpy").frombuffer(bytes(8))[0] = 1
+
+
 def read_forbidden_memory():
     tensor = torch.ones(1)
     torch._C._set_throw_on_mutable_data_ptr(tensor)
@@ -64,6 +68,7 @@ PROVOKED = [
     ("mentions_types", lambda: nn.Conv2d(1, 1, 1)(IMAGE.double())),
     ("mentions_meta_device", lambda: X.to("meta").sum().item()),
     ("reads_raw_memory", read_forbidden_memory),
+    ("writes_to_read_only_array", write_to_a_read_only_array),
     ("needs_fast_path", lambda: nn.MultiheadAttention(3, 1)(*[as_nested_tensor([X])] * 3)),
     ("has_too_many_arguments", lambda: nn.ReLU()(X, X)),
     ("needs_pickled_classes", load_a_whole_model),
