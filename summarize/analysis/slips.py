@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from summarize.records import symptoms
 from summarize.records.failure import Failure
-from summarize.records.graph import Graph, is_within
+from summarize.records.graph import Graph
 from summarize.records.messages import Message, Term
+from summarize.records.paths import is_within
 from summarize.records.units import shapes_text
 
 _RETURN_TUPLES = ("RNN", "LSTM", "GRU", "MultiheadAttention")

@@ -13,7 +13,8 @@ from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in
 from summarize.engine.tensors.meta import dtype_name, is_ordinary
 from summarize.process.progress import working
-from summarize.records.graph import Call, Graph, Module, Node, TensorInfo, UniqueNames, Weight
+from summarize.records.graph import Call, Graph, Module, Node, TensorInfo, Weight
+from summarize.records.paths import UniqueNames
 from summarize.records.units import shape_text
 from summarize.scanning.gradients import autograd_node_of, autograd_nodes, is_leaf_node
 

@@ -11,7 +11,8 @@ from summarize.axes.fitting import Fit, Fitter, Values
 from summarize.axes.passes import ResizedPasses
 from summarize.axes.polynomial import Polynomial
 from summarize.records.formulas import size_text
-from summarize.records.graph import Call, Node, TensorInfo, UniqueNames
+from summarize.records.graph import Call, Node, TensorInfo
+from summarize.records.paths import UniqueNames
 
 ROUNDED, IRREGULAR = "≈", "*"
 Tensors = tuple[TensorInfo, ...]

@@ -11,7 +11,8 @@ from torch import nn
 from summarize.capture.references import reached, variable_for
 from summarize.capture.training_mode import switch_mode
 from summarize.engine.tensors import torch_private
-from summarize.records.graph import Graph, UniqueNames, join_path, lineage
+from summarize.records.graph import Graph
+from summarize.records.paths import UniqueNames, join_path, lineage
 
 Member = nn.Module | nn.Parameter
 

@@ -44,15 +44,7 @@ _MAPPINGS = (dict, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 _CONTAINERS = (*_MAPPINGS, list, deque, set, weakref.WeakSet)
 _BUILT_INS = (tuple, frozenset, functools.partial, random.Random, *WEAK)  # copied by `_other`
 # An object that holds one of their types may be talking to another thread or process.
-_PACKAGES_OF_HANDLES = {
-    "_io",
-    "_queue",
-    "_thread",
-    "multiprocessing",
-    "queue",
-    "socket",
-    "threading",
-}
+_PACKAGES_OF_HANDLES = "_io _queue _thread multiprocessing queue socket threading".split()
 
 
 class Copier:
@@ -94,10 +86,8 @@ class Copier:
             if is_plain_object(kind) and not issubclass(kind, _BUILT_INS) and not is_array(value):
                 return self._object(value, depth - 1) if depth else value
             return self.remember(value, self._other(value, depth))
-        except (
-            AttributeError,
-            TypeError,
-        ):  # it has state in C, or a constructor or hash of its own
+        except (AttributeError, TypeError):
+            # It has state in C, or a constructor or a hash that we cannot satisfy.
             return self.remember(value, value)
 
     def of_callback(self, callback: Any) -> Any:

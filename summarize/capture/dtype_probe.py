@@ -18,7 +18,7 @@ from summarize.engine.operators.schema import flatten
 from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.records import symptoms
-from summarize.records.graph import reachable
+from summarize.records.paths import reachable
 
 
 def probe_dtypes(model: nn.Module, inputs: Inputs) -> dict[str, InputSpec]:
@@ -63,7 +63,7 @@ class _CastingTracer(HookTracer):
             raise
 
     def _with_cast(self, operand: Tensor, dtype: torch.dtype, arguments: Any) -> Any:
-        with self.dispatch_mode.aside():
+        with self.dispatch_mode.unrecorded():
             cast = operand.to(dtype)
         return torch_private.map_instances(Tensor, lambda t: cast if t is operand else t, arguments)
 

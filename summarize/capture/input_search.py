@@ -15,8 +15,9 @@ from summarize.capture.forward import RunOptions, RunResult, run_once
 from summarize.capture.inputs import Inputs, parse_dtype
 from summarize.records import symptoms
 from summarize.records.failure import Failure
-from summarize.records.graph import Graph, reachable
+from summarize.records.graph import Graph
 from summarize.records.messages import Message
+from summarize.records.paths import reachable
 from summarize.records.unsupported import MAX_ELEMENTS, WritesToWeights
 
 _FEW_INPUTS = 2  # whose dtypes are quicker to find one at a time
@@ -25,7 +26,7 @@ _NEEDED_GRADIENTS = Message(
 )
 
 
-def run_mending_inputs(
+def run_adjusting_inputs(
     model: nn.Module, inputs: Inputs, options: RunOptions
 ) -> tuple[RunResult, Inputs]:
     """Run the model, and change our guesses about its inputs for as long as it gets further."""

@@ -25,7 +25,7 @@ from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import slots_of
 from summarize.engine.tensors.meta import meta_of
-from summarize.process.progress import pulse
+from summarize.process.progress import report_progress
 
 _DICTS = frozenset({OrderedDict, dict})
 _OTHER_TABLES = (*torch_private.SIDE_TABLES, torch_private.UNSAVED_BUFFERS)
@@ -136,7 +136,7 @@ class ModelCopy(Copier):
         if torch_private.COMPILED_CALL in attributes:
             tables[torch_private.COMPILED_CALL] = None
         if attributes[torch_private.CHILDREN]:
-            pulse()
+            report_progress()
         for name in torch_private.MEMBER_TABLES:
             members = attributes[name]
             if type(members) in _DICTS:

@@ -15,7 +15,8 @@ from summarize.capture.inputs import Inputs
 from summarize.capture.model_copy import ModelCopy
 from summarize.capture.recording import bytecode
 from summarize.capture.recording.assemble import assemble
-from summarize.capture.recording.recorder import Recorder, is_builtin_layer
+from summarize.capture.recording.calls import is_builtin_layer
+from summarize.capture.recording.recorder import Recorder
 from summarize.capture.recording.source_lines import line_that_raised
 from summarize.capture.running import CopyInUse, run_on_copy
 from summarize.capture.tracers.hooks import HookTracer
@@ -57,7 +58,7 @@ def _trace_once(
         reason = ""
         recorder.start(in_use.model, {})
         try:
-            with in_use.running(mode, gradients=False), recorder.dispatch_mode.aside():
+            with in_use.running(mode, gradients=False), recorder.dispatch_mode.unrecorded():
                 if tracer_name != "hooks":
                     tracer.trace(in_use.model)
         except Exception as error:

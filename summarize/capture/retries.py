@@ -7,7 +7,7 @@ from dataclasses import replace
 from torch import nn
 
 from summarize.capture.forward import RunOptions, RunResult, run_once
-from summarize.capture.input_search import run_mending_inputs
+from summarize.capture.input_search import run_adjusting_inputs
 from summarize.capture.inputs import Inputs
 from summarize.capture.recording.notes import RANDOM_INPUT, WORK_OUTSIDE_TORCH
 from summarize.engine.unseen import OUTSIDE_TORCH
@@ -34,28 +34,28 @@ _DEPENDS_ON_VALUES = Message(
 
 def capture(model: nn.Module, inputs: Inputs, options: RunOptions) -> tuple[RunResult, Inputs]:
     """The result of the best pass, and the inputs that gave it."""
-    run, mended = _run_until_it_works(model, inputs, options)
+    run, adjusted = _run_until_it_works(model, inputs, options)
     if run.may_notice_aliases:
         # In this pass `layer(x) is x` holds, at the price of less exact edges.
         other, other_inputs = _run_until_it_works(model, inputs, options._replace(aliases=False))
         if _steps(other.graph) != _steps(run.graph):
-            run, mended = other, other_inputs
-    if mended.specs and run.read_made_up_values:
-        run = _checked_against_other_values(model, mended, run)
-    return run, mended
+            run, adjusted = other, other_inputs
+    if adjusted.specs and run.read_made_up_values:
+        run = _checked_against_other_values(model, adjusted, run)
+    return run, adjusted
 
 
 def _run_until_it_works(
     model: nn.Module, inputs: Inputs, options: RunOptions
 ) -> tuple[RunResult, Inputs]:
     """Try other inputs, then plain layers in place of quantized ones, and last a real run."""
-    run, inputs = run_mending_inputs(model, inputs, options)
+    run, inputs = run_adjusting_inputs(model, inputs, options)
     if _lost_track_in_a_packed_layer(run):
         as_linear = options._replace(trusts_users_layers=False)
-        plain, mended = run_mending_inputs(model, inputs, as_linear)
+        plain, adjusted = run_adjusting_inputs(model, inputs, as_linear)
         is_alike = run.failure or plain.graph.ends("output") == run.graph.ends("output")
         if is_alike and not plain.failure:
-            run, inputs = plain, mended
+            run, inputs = plain, adjusted
     may_run_for_real = options.may_execute and not options.real
     if run.failure and may_run_for_real and _is_worth_a_real_run(run, run.failure):
         return _run_for_real(model, inputs, options, run.failure)
@@ -92,7 +92,7 @@ def _run_for_real(
         reason = f"shape-only tensors could not follow it ({reason})"
         fallback_reason = "it may work on tensors outside torch's operators"
     options = options._replace(real=True, fallback_reason=fallback_reason)
-    run, inputs = run_mending_inputs(model, inputs, options)
+    run, inputs = run_adjusting_inputs(model, inputs, options)
     run = run.with_note(Message("ran_for_real", f"The model ran for real, because {reason}."))
     if isinstance(error, OutOfSight) and error.__cause__:
         run = _with_work_outside_torch(run, failure.module)

@@ -114,7 +114,7 @@ class CopyInUse:
             dispatch_mode,
         ):
             if mode != "same":
-                with dispatch_mode.aside():  # an override of `train` may touch weights
+                with dispatch_mode.unrecorded():  # an override of `train` may touch weights
                     self.notes += set_mode(self.model, self._copy.modules, training=mode == "train")
             yield
 

@@ -13,7 +13,7 @@ from summarize.records.source_line import SourceLine
 if TYPE_CHECKING:
     from torch import fx
 
-    from summarize.engine.lazy_values import Content
+    from summarize.engine.lazy_values import LazyData
 
 T = TypeVar("T")
 
@@ -75,7 +75,9 @@ class Storage:
         *("is_borrowed", "is_constant", "is_own"),
     )
 
-    def __init__(self, tracker: MemoryTracker, nbytes: int, content: Content | None = None) -> None:
+    def __init__(
+        self, tracker: MemoryTracker, nbytes: int, content: LazyData | None = None
+    ) -> None:
         self.tracker = tracker
         self.nbytes = nbytes
         self.content = content

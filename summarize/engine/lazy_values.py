@@ -21,7 +21,7 @@ from summarize.engine.operators.schema import Op, flatten, map_metas
 from summarize.engine.operators.seeded import PrivateRandom
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import TensorMeta
-from summarize.process.progress import pulse
+from summarize.process.progress import report_progress
 from summarize.records.unsupported import NeedsRealRun
 
 # What a content depends on, as bits: parameters, tensors on the meta device, `input_size`, and a
@@ -45,14 +45,14 @@ class DeferredOp:
     op: Op
     args: Any
     kwargs: dict[str, Any]
-    inputs: list[Content | None]
+    inputs: list[LazyData | None]
     fresh: tuple[TensorMeta, ...]
     macs: int | None
     results: list[UntypedStorage] | None = None
 
 
 @dataclass(eq=False, slots=True)
-class Content:
+class LazyData:
     """What a storage holds: result `index` of a deferred op, or `data`, or made-up values."""
 
     depends: int
@@ -93,14 +93,14 @@ class Evaluator:
         # Called when values leave torch. Given their tensor, it returns the one to hand to NumPy.
         self.on_export: Callable[[TensorState, Tensor | None], Any] = lambda state, value: value
 
-    def as_read(self, content: Content, meta: TensorMeta) -> Tensor:
+    def as_read(self, content: LazyData, meta: TensorMeta) -> Tensor:
         """The value for Python to read."""
         if self.only_reports and content.depends & (WEIGHTS | MISSING) and meta.numel() != 1:
             with torch_private.plain_torch():
                 return torch.zeros((), dtype=meta.dtype).expand(meta.shape)
         return self.value(content, meta)
 
-    def value(self, content: Content, meta: TensorMeta, *, decides: bool = True) -> Tensor:
+    def value(self, content: LazyData, meta: TensorMeta, *, decides: bool = True) -> Tensor:
         """A real tensor, to be read and not changed."""
         with torch_private.plain_torch():
             if self.only_reports and content.depends & (WEIGHTS | MISSING) and meta.numel() == 1:
@@ -113,11 +113,11 @@ class Evaluator:
             self._compute(content)
             return _view(content, meta)
 
-    def _compute(self, wanted: Content) -> None:
+    def _compute(self, wanted: LazyData) -> None:
         """Give the content its `data`, after that of all the contents that it is made from."""
         pending = [wanted]
         while pending:
-            pulse()
+            report_progress()
             content = pending[-1]
             deferred = content.deferred
             if _bytes_to_make(content) > self.max_bytes:
@@ -192,14 +192,14 @@ class Evaluator:
         self.guessed = True
 
 
-def _bytes_to_make(content: Content) -> int:
+def _bytes_to_make(content: LazyData) -> int:
     """The size of the largest tensor that the last step of computing it would allocate."""
     if content.deferred:
         return max(map(TensorMeta.storage_bytes, content.deferred.fresh), default=0)
     return content.filler.storage_bytes() if content.filler and content.data is None else 0
 
 
-def _plausible(content: Content | None, meta: TensorMeta) -> Tensor:
+def _plausible(content: LazyData | None, meta: TensorMeta) -> Tensor:
     """A value for a loss that is only logged: 1, or what a test such as `isfinite` says of 1."""
     deferred = content.deferred if content else None
     if deferred is None or meta.dtype is not torch.bool or deferred.op.writes:
@@ -217,7 +217,7 @@ def _takes_stand_in(deferred: DeferredOp) -> bool:
     return heavy and not deferred.op.writes and deferred.fresh[0].dtype.is_floating_point
 
 
-def _view(content: Content, meta: TensorMeta, copy: bool = False) -> Tensor:
+def _view(content: LazyData, meta: TensorMeta, copy: bool = False) -> Tensor:
     assert content.data is not None
     data: Any = content.data.clone() if copy else content.data
     if data.device != meta.device:

@@ -25,7 +25,7 @@ from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import TensorMeta, is_ordinary, meta_of
 from summarize.engine.unseen import OUTSIDE_TORCH, UnseenWork
-from summarize.process.progress import pulse
+from summarize.process.progress import report_progress
 from summarize.records.unsupported import TooLong
 
 MAX_OPERATORS = 1_000_000
@@ -71,7 +71,7 @@ class RecordingMode(torch_private.DispatchMode):
     Steps nest. Only `begin` and `end` change which one is current, and between steps it is None.
     """
 
-    operators_per_pulse = 1
+    operators_per_report = 1
 
     def __init__(self, random: PrivateRandom | None) -> None:
         super().__init__()
@@ -88,7 +88,7 @@ class RecordingMode(torch_private.DispatchMode):
         self.on_value_read: Callable[[], None] | None = None
         self.on_random: Callable[[], None] | None = None
         self._read_values = False
-        self._next_pulse = 0
+        self._next_report = 0
         self._outer_steps: list[Step | None] = []
         self._states: WeakRegistry[TensorState] = WeakRegistry()
         self._storages: WeakRegistry[Storage] = WeakRegistry()
@@ -108,7 +108,7 @@ class RecordingMode(torch_private.DispatchMode):
         finally:
             self.end()
 
-    def aside(self) -> AbstractContextManager[None]:
+    def unrecorded(self) -> AbstractContextManager[None]:
         """Charge what runs here to a step that nobody records."""
         return self.charging(Step("op", "", 0, 0))
 
@@ -134,9 +134,9 @@ class RecordingMode(torch_private.DispatchMode):
         """Carry out an operator, and charge it to the step."""
         tracker = self.tracker
         tracker.clock += 1
-        if tracker.clock >= self._next_pulse:
-            self._next_pulse = tracker.clock + self.operators_per_pulse
-            pulse()
+        if tracker.clock >= self._next_report:
+            self._next_report = tracker.clock + self.operators_per_report
+            report_progress()
             if tracker.clock > self.max_operators:
                 raise TooLong(f"it ran more than {self.max_operators:,} operators")
         states: list[TensorState] = []
@@ -226,7 +226,7 @@ class RecordingMode(torch_private.DispatchMode):
 
     def alias(self, tensor: Tensor) -> Tensor:
         """Another tensor object for the same elements, that no step is charged for."""
-        with self.aside():
+        with self.unrecorded():
             view: Tensor = torch.ops.aten.alias.default(tensor)
         return view
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from summarize.engine.dataflow import Step, Storage, TensorState
-from summarize.engine.lazy_values import LATER_DRAW, Content, DeferredOp, Evaluator
+from summarize.engine.lazy_values import LATER_DRAW, DeferredOp, Evaluator, LazyData
 from summarize.engine.operators.lookups import LOOKUPS, check_indices
 from summarize.engine.operators.macs import count_macs
 from summarize.engine.operators.recurrent import RECURRENT, unrolled_bytes
@@ -18,7 +18,7 @@ from summarize.engine.operators.shapes import NeedsValues, infer, metas_of_resul
 from summarize.engine.recording_mode import SIZED_BY_INTEGERS, OpCall
 from summarize.engine.shape_tensor import ShapeTensor, make_shape_tensor
 from summarize.engine.shared_arrays import SharedArrays
-from summarize.engine.shortcuts import shortcuts_for, whole_operator, with_real_sizes
+from summarize.engine.shortcuts import shortcuts_for, single_operator, with_real_sizes
 from summarize.engine.stand_ins import StandInMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import TensorMeta
@@ -49,7 +49,7 @@ class Plan:
 class ShapeMode(StandInMode):
     """Carries operators out on shape-only tensors."""
 
-    operators_per_pulse = 16
+    operators_per_report = 16
 
     def __init__(
         self,
@@ -93,16 +93,16 @@ class ShapeMode(StandInMode):
         return self.evaluator.read_made_up_input
 
     def call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        whole = whole_operator(self._shortcuts.get(func), func, args, kwargs, self)
-        if whole is None or self.step is None:
+        shortcut = single_operator(self._shortcuts.get(func), func, args, kwargs, self)
+        if shortcut is None or self.step is None:
             if func == torch_private.set_data and not isinstance(args[0], ShapeTensor):
                 raise NeedsRealRun("it assigns the `.data` of a tensor that it does not hold")
             func, args = with_real_sizes(func, args)
             return func(*args, **kwargs)
         if func in RECURRENT:
             # This is gone at once, but it counts for the peak.
-            Storage(self.tracker, unrolled_bytes(*whole))
-        return self.perform(whole[0], whole[1], {}, self.step)
+            Storage(self.tracker, unrolled_bytes(*shortcut))
+        return self.perform(shortcut[0], shortcut[1], {}, self.step)
 
     def apply(self, call: OpCall) -> tuple[Any, int | None]:
         op, args, kwargs, states = call.op, call.frozen_args, call.frozen_kwargs, call.states
@@ -192,14 +192,14 @@ class ShapeMode(StandInMode):
             op, call.frozen_args, call.frozen_kwargs, contents, plan.fresh, plan.macs
         )
         if type(plan.result) is TensorMeta and not op.writes:
-            storage = Storage(self.tracker, plan.sizes[0], Content(depends, deferred))
+            storage = Storage(self.tracker, plan.sizes[0], LazyData(depends, deferred))
             return make_shape_tensor(TensorState(plan.result, storage, step), self.evaluator)
         if op.changes_only_values:  # as `relu_` and `add_` do
-            self._write(call.states[0], Content(depends, deferred), step)
+            self._write(call.states[0], LazyData(depends, deferred), step)
             return call.args[0]
         tensors = []
         for index, meta in enumerate(plan.fresh):
-            storage = Storage(self.tracker, plan.sizes[index], Content(depends, deferred, index))
+            storage = Storage(self.tracker, plan.sizes[index], LazyData(depends, deferred, index))
             tensors.append(make_shape_tensor(TensorState(meta, storage, step), self.evaluator))
         made = iter(tensors)
         if not op.writes:
@@ -216,12 +216,12 @@ class ShapeMode(StandInMode):
             if "inplace_view" in op.tags:
                 self.state_of(tensor).claim(step)
             else:
-                self._write(self.state_of(tensor), Content(depends, deferred, index), step)
+                self._write(self.state_of(tensor), LazyData(depends, deferred, index), step)
         if len(results) == 1:
             return results[0]
         return tuple(results) or None
 
-    def _write(self, state: TensorState, content: Content, step: Step) -> None:
+    def _write(self, state: TensorState, content: LazyData, step: Step) -> None:
         state.storage.content = content
         state.record_write(step)
         if self._arrays.any:
@@ -237,7 +237,7 @@ class ShapeMode(StandInMode):
         if not isinstance(tensor, ShapeTensor):
             raise NeedsRealRun(f"`{op.name}` reshapes a tensor from outside the model")
         if "inplace_view" not in op.tags or op.name.startswith("resize"):
-            state.storage = Storage(self.tracker, meta.storage_bytes(), Content(0, filler=meta))
+            state.storage = Storage(self.tracker, meta.storage_bytes(), LazyData(0, filler=meta))
         state.meta = meta
         torch_private.take_meta(tensor, make_shape_tensor(state, self.evaluator))
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from torch import Tensor, UntypedStorage
 
 from summarize.engine.dataflow import Storage, TensorState
-from summarize.engine.lazy_values import Content, Evaluator
+from summarize.engine.lazy_values import Evaluator, LazyData
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import CPU, TensorMeta
 from summarize.engine.unseen import bytes_in
@@ -71,4 +71,4 @@ class SharedArrays:
         with torch_private.plain_torch():
             array.known = array.live.clone()
         assert storage.content is not None
-        storage.content = Content(storage.content.depends, data=array.known.untyped_storage())
+        storage.content = LazyData(storage.content.depends, data=array.known.untyped_storage())

@@ -47,7 +47,7 @@ def shortcuts_for(*, forward_only: bool) -> dict[Any, Shortcut]:
     return _SHORTCUTS | _VIEWS if forward_only else _SHORTCUTS
 
 
-def whole_operator(
+def single_operator(
     shortcut: Shortcut | None, func: Any, args: Any, kwargs: Any, dispatch_mode: object
 ) -> OpAndArgs | None:
     """An operator and its arguments, to apply instead of `func` if nothing is lost by that."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from summarize.engine.dataflow import Storage, TensorState, WeightUse
-from summarize.engine.lazy_values import MADE_UP, MISSING, WEIGHTS, Content, Evaluator
+from summarize.engine.lazy_values import MADE_UP, MISSING, WEIGHTS, Evaluator, LazyData
 from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.shape_tensor import (
     LeftoverTensor,
@@ -122,7 +122,7 @@ class StandInMode(RecordingMode):
         """A weight whose values are out of reach, and that takes only the bytes that are stored."""
         shape, like = packed.shape, packed.like
         meta = TensorMeta(shape, contiguous_strides(shape), dtype, self.place(like.device))
-        storage = Storage(self.tracker, packed.nbytes, Content(MISSING, filler=meta))
+        storage = Storage(self.tracker, packed.nbytes, LazyData(MISSING, filler=meta))
         tensor = make_shape_tensor(TensorState(meta, storage), self.evaluator, like.requires_grad)
         self.make_weight(tensor)
         return tensor
@@ -133,13 +133,15 @@ class StandInMode(RecordingMode):
         if weight.requires_grad:
             return weight.to(dtype)
         meta = packed.meta._replace(dtype=dtype)
-        state = TensorState(meta, Storage(self.tracker, 0, Content(MISSING | WEIGHTS, filler=meta)))
+        state = TensorState(
+            meta, Storage(self.tracker, 0, LazyData(MISSING | WEIGHTS, filler=meta))
+        )
         state.weight = packed.weight
         return make_shape_tensor(state, self.evaluator)
 
     def made_up(self, meta: TensorMeta, value: int | None = None) -> ShapeTensor:
         meta = meta._replace(device=self.place(meta.device))
-        content = Content(MADE_UP if value is None else 0, filler=meta, fill_value=value)
+        content = LazyData(MADE_UP if value is None else 0, filler=meta, fill_value=value)
         storage = Storage(self.tracker, meta.storage_bytes(), content)
         return make_shape_tensor(TensorState(meta, storage), self.evaluator)
 
@@ -161,10 +163,10 @@ class StandInMode(RecordingMode):
         return isinstance(tensor, ShapeTensor) and tensor.evaluator is self.evaluator
 
 
-def _content_of(tensor: Tensor, memory: UntypedStorage) -> Content:
+def _content_of(tensor: Tensor, memory: UntypedStorage) -> LazyData:
     if not tensor.is_meta:
-        return Content(0, data=memory)
-    return Content(
+        return LazyData(0, data=memory)
+    return LazyData(
         MISSING,
         filler=TensorMeta((memory.nbytes() // tensor.element_size(),), (1,), tensor.dtype, CPU),
     )

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from summarize.capture.recording.recorder import Recorder
 from summarize.capture.tracers.hooks import HookTracer
 from summarize.engine.dataflow import Storage
-from summarize.engine.lazy_values import MISSING, WEIGHTS, Content
+from summarize.engine.lazy_values import MISSING, WEIGHTS, LazyData
 from summarize.engine.recording_mode import MAX_OPERATORS, OpCall
 from summarize.engine.shape_mode import ShapeMode
 from summarize.engine.tensors import torch_private
@@ -153,7 +153,7 @@ class LoopTracer(HookTracer):
             self.first_matmuls.setdefault(self._phase, len(tracker.history))
         if call.op.name == "_amp_foreach_non_finite_check_and_unscale_":  # it finds no overflow
             found = self.dispatch_mode.state_of(call.args[1])
-            found.storage.content = Content(0, filler=found.meta, fill_value=0)
+            found.storage.content = LazyData(0, filler=found.meta, fill_value=0)
 
     def _charge_copies(self, call: OpCall) -> None:
         """Count a kernel's dense copies of expanded operands, such as the gradient of a sum."""

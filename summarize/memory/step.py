@@ -42,7 +42,7 @@ def simulate(model: nn.Module, inputs: Inputs, training: Training) -> Footprint:
             torch_internals.copy_gradient_hooks(parameter, copy.of_callback)
         copied = _with_copies(training, copy, in_use.model)
         given = inputs.split(_with_labels(dispatch_mode, in_use.arguments, training))
-        with dispatch_mode.aside(), in_use.running(mode, gradients=True):
+        with dispatch_mode.unrecorded(), in_use.running(mode, gradients=True):
             run = _run_loop(in_use.model, given, copied, copy, tracer)
         return run.footprint(in_use.module_index())
 

@@ -48,7 +48,7 @@ _this_thread = _ThisThread()
 
 @contextmanager
 def working(activity: str) -> Iterator[None]:
-    """A block of our own work. It should call `pulse` often."""
+    """A block of our own work. It should call `report_progress` often."""
     with HeldInterrupts(), headroom:
         outer = _this_thread.line
         if not outer and hasattr(sys.stderr, "isatty") and sys.stderr.isatty():
@@ -65,7 +65,7 @@ def working(activity: str) -> Iterator[None]:
                 line.show("")
 
 
-def pulse() -> None:
+def report_progress() -> None:
     """A safe moment: show that the work goes on, or end it if Ctrl-C was pressed."""
     allow_interrupt()
     if line := _this_thread.line:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from math import prod
 
-from summarize.records.graph import Graph, lineage
+from summarize.records.graph import Graph
+from summarize.records.paths import lineage
 
 
 def check_consistency(graph: Graph) -> None:

@@ -6,7 +6,8 @@ import difflib
 from collections import defaultdict
 from dataclasses import dataclass
 
-from summarize.records.graph import Call, Graph, Weight, join_path, lineage
+from summarize.records.graph import Call, Graph, Weight
+from summarize.records.paths import join_path, lineage
 
 # The attributes under which torch.compile and (Distributed)DataParallel keep a model.
 _WRAPPER_NAMES = ("_orig_mod", "module")

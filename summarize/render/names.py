@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from summarize.records.graph import UniqueNames, join_path
+from summarize.records.paths import UniqueNames, join_path
 from summarize.render.page import joined
 from summarize.view import View
 from summarize.view.rows import Row

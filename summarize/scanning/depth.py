@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from summarize.engine.dataflow import Step
-from summarize.records.graph import Alarm, reachable
+from summarize.records.graph import Alarm
+from summarize.records.paths import reachable
 
 _FACTOR = 10_000  # a fresh ResNet-152 or a plain MLP of 8 layers, which train well, reach 4,000
 

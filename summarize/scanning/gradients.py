@@ -22,7 +22,8 @@ from summarize.engine.dataflow import Step, WeightUse
 from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.meta import is_ordinary
-from summarize.records.graph import Alarm, Nonfinite, Weight, reachable
+from summarize.records.graph import Alarm, Nonfinite, Weight
+from summarize.records.paths import reachable
 from summarize.scanning.depth import depth_alarms, is_on_main_path
 
 Gradients = tuple[Tensor | None, ...]

@@ -15,7 +15,8 @@ from torch.nn.modules import module as module_hooks
 from torch.optim import optimizer as optimizer_hooks
 
 from summarize.capture.recording import callsite
-from summarize.capture.recording.recorder import ModuleCall, Recorder
+from summarize.capture.recording.calls import ModuleCall
+from summarize.capture.recording.recorder import Recorder
 from summarize.capture.tracers.hooks import QUERIES, HookTracer
 from summarize.engine.dataflow import Step
 from summarize.engine.tensors import torch_private
@@ -84,7 +85,7 @@ class LiveTracer(HookTracer):
             if not self._calls:
                 self._name_inputs((args, kwargs))
             is_fused = _may_take_fast_path(module)
-            frame = self.recorder.enter(module, args, kwargs, whole=is_fused)
+            frame = self.recorder.enter(module, args, kwargs, as_one_step=is_fused)
             frame.variable = "" if self._calls else callsite.variable_name(module)
             if is_fused:  # a function mode would turn the kernel off, and change the last bits
                 lifted.enter_context(torch_private.top_function_mode_lifted())
@@ -151,7 +152,7 @@ class LiveTracer(HookTracer):
         if helper == _CLIP_GRAD and not (steps and steps[-1].type == "clip_grad"):
             step = self.recorder.new_step("op", "clip_grad")
             self._add_landmark(step, self._observer.backward_steps[-1:])
-        with self.dispatch_mode.aside():
+        with self.dispatch_mode.unrecorded():
             return func(*args, **kwargs)
 
     def _add_landmark(self, step: Step, sources: list[Step]) -> None:

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 from summarize.api.result import Summary, graph_of
-from summarize.records.graph import Call, TensorInfo, lineage
+from summarize.records.graph import Call, TensorInfo
+from summarize.records.paths import lineage
 
 
 @dataclass(eq=False, repr=False)

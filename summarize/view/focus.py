@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from summarize.records.graph import Graph, is_within
+from summarize.records.graph import Graph
+from summarize.records.paths import is_within
 from summarize.records.totals import resolve_path
 from summarize.view.dataflow import Dataflow
 from summarize.view.tree_builder import TreeBuilder

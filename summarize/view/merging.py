@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from math import prod
 
-from summarize.records.graph import is_within
+from summarize.records.paths import is_within
 from summarize.view.dataflow import Dataflow
 from summarize.view.folding import range_label
 from summarize.view.tags import NEVER_RAN, TagKind

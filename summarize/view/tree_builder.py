@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from summarize.process.progress import pulse
+from summarize.process.progress import report_progress
 from summarize.records.graph import Graph, Module, Node, Weight
 from summarize.view.dataflow import Dataflow
 from summarize.view.tags import (
@@ -88,7 +88,7 @@ class TreeBuilder:
 
     def _add_steps(self, item: TreeItem, index: int, module: Module, *, is_first: bool) -> None:
         """Give a call its children: inner calls and ops, then unused parameters and submodules."""
-        pulse()
+        report_progress()
         nodes, calls, shown_before = (
             self._graph.nodes,
             self._graph.calls,

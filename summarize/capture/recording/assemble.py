@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
+from summarize.capture.recording.calls import ModuleCall
 from summarize.capture.recording.constructors import new_call, new_node
 from summarize.capture.recording.dead import dead_activations
 from summarize.capture.recording.experts import experts_in
@@ -17,13 +18,14 @@ from summarize.capture.recording.notes import (
     notes_on_values,
     notes_on_weights,
 )
-from summarize.capture.recording.recorder import ModuleCall, Recorder, tensor_info
+from summarize.capture.recording.recorder import Recorder, tensor_info
 from summarize.engine.dataflow import Step
 from summarize.engine.shape_mode import ShapeMode
-from summarize.records.graph import Call, Graph, Node, Origin, UniqueNames, join_path
+from summarize.records.graph import Call, Graph, Node, Origin
 from summarize.records.messages import (
     Message,
 )
+from summarize.records.paths import UniqueNames, join_path
 
 # They only rearrange, but a reader looks for them.
 _LANDMARKS = {"flatten", "detach"}

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from summarize.engine.choices import Choice
-from summarize.records.graph import Experts, Module, Node, is_within, lineage
+from summarize.records.graph import Experts, Module, Node
+from summarize.records.paths import is_within, lineage
 
 _LEVELS_UP = 3  # from the step that chooses, through a router, to the block that has the experts
 

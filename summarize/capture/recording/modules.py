@@ -18,7 +18,8 @@ from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import parts_of
 from summarize.engine.tensors.meta import dtype_name
 from summarize.engine.tensors.weight_formats import StoredWeight, WeightFormat, WeightFormats
-from summarize.records.graph import Module, UniqueNames, Weight, join_path
+from summarize.records.graph import Module, Weight
+from summarize.records.paths import UniqueNames, join_path
 
 
 class ModuleIndex:

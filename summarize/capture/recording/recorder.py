@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 from typing import Any
 
 from torch import Tensor, nn
-from torch.jit import ScriptModule
 
 from summarize.capture.recording.caches import cache_in
+from summarize.capture.recording.calls import ModuleCall, is_builtin_layer
 from summarize.capture.recording.source_lines import (
     NOWHERE,
     Author,
@@ -25,7 +24,6 @@ from summarize.engine.dataflow import Step, TensorState
 from summarize.engine.operators.names import function_name, spell_arguments
 from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.shape_tensor import ShapeTensor
-from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import named_tensors, part_name, parts_of, tensors_in
 from summarize.engine.tensors.meta import TensorMeta, dtype_name, is_ordinary
 from summarize.engine.unseen import OUTSIDE_TORCH
@@ -39,42 +37,9 @@ OTHER_THREADS = "work in other threads"
 _MAY_RETURN_SELF = {"to", "type", "type_as", "contiguous", "float", "double", "half", "long", "cpu"}
 
 
-@dataclass(eq=False, slots=True)
-class ModuleCall:
-    """A call of a module while it is being recorded. It has made `steps[start:stop]`."""
-
-    module: nn.Module | None  # None for the block of a scan
-    index: int
-    parent: ModuleCall | None
-    depth: int
-    start: int
-    started: int  # on the memory tracker's clock
-    located: Located  # the line that made the call
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...] = ()
-    stop: int | None = None
-    steps_taken: int = 0
-    calls_others: bool = False
-    layer: Step | None = None  # if it is known beforehand to be a single step
-    variable: str = ""  # what the code of a scan calls the module
-
-
 @lru_cache(maxsize=4096)
 def tensor_info(meta: TensorMeta) -> TensorInfo:
     return TensorInfo(meta.shape, dtype_name(meta.dtype))
-
-
-def is_builtin_layer(module: nn.Module) -> bool:
-    """Whether it is one of torch's own modules, and calls no other."""
-    kind: type = type(module)
-    return _is_builtin_layer(kind, bool(torch_private.children_of(module)))
-
-
-@lru_cache(maxsize=1024)
-def _is_builtin_layer(kind: type, has_children: bool) -> bool:
-    if kind is nn.MultiheadAttention or issubclass(kind, ScriptModule):
-        return True
-    return kind.__module__.startswith(("torch.nn.", "torch.ao.")) and not has_children
 
 
 class Recorder:
@@ -157,9 +122,9 @@ class Recorder:
         return step is not None and isinstance(self.calls[step.call].module, nn.RNNBase)
 
     def enter(
-        self, module: nn.Module | None, args: Any, kwargs: Any, whole: bool = False
+        self, module: nn.Module | None, args: Any, kwargs: Any, as_one_step: bool = False
     ) -> ModuleCall:
-        """Open a call. It is one step if it is torch's own layer, or is to be taken `whole`."""
+        """Open a call. It is one step if it is torch's own layer, or `as_one_step` is set."""
         parent, mode = self.current, self.dispatch_mode
         depth, located = 0, self._outermost
         if parent:
@@ -182,7 +147,7 @@ class Recorder:
         call = ModuleCall(module, len(self.calls), parent, depth, start, clock, located, inputs)
         self.calls.append(call)
         self.current = call
-        if whole or (parent and module is not None and is_builtin_layer(module)):
+        if as_one_step or (parent and module is not None and is_builtin_layer(module)):
             call.layer = self.new_step("layer", "")
             mode.begin(call.layer)
         return call

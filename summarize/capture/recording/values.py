@@ -13,7 +13,8 @@ from summarize.capture.recording.statistics import is_finite, kernels, statistic
 from summarize.engine.dataflow import Step, WeakRegistry
 from summarize.engine.recording_mode import RecordingMode
 from summarize.engine.tensors import torch_private
-from summarize.records.graph import Alarm, Nonfinite, Phase, Stats, TensorInfo, Weight, join_path
+from summarize.records.graph import Alarm, Nonfinite, Phase, Stats, TensorInfo, Weight
+from summarize.records.paths import join_path
 
 # These put an infinity in a tensor only because they are told to, as in an attention mask.
 _PLACES_CONSTANTS = {"masked_fill", "where", "full", "full_like", "new_full", "fill", "tensor"}

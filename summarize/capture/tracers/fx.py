@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from summarize.capture.recording.recorder import ModuleCall, Recorder, is_builtin_layer
+from summarize.capture.recording.calls import ModuleCall, is_builtin_layer
+from summarize.capture.recording.recorder import Recorder
 from summarize.capture.recording.source_lines import current_line
 from summarize.capture.tracers.fx_graph import GraphBuilder
 from summarize.capture.tracers.hooks import HookTracer

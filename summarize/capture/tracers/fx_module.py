@@ -15,12 +15,13 @@ from torch import Tensor, fx, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from summarize.capture.recording.recorder import Recorder, is_builtin_layer
+from summarize.capture.recording.calls import is_builtin_layer
+from summarize.capture.recording.recorder import Recorder
 from summarize.capture.tracers.fx_graph import LITERALS, GraphBuilder, require_same
 from summarize.engine.shape_tensor import ShapeTensor
 from summarize.engine.tensors import torch_private
 from summarize.engine.tensors.containers import tensors_in, tuple_like
-from summarize.records.graph import UniqueNames
+from summarize.records.paths import UniqueNames
 from summarize.records.unsupported import NoTrueGraph
 
 Autocast = tuple[str, torch.dtype, bool]  # the device's type, the dtype, and whether it is on

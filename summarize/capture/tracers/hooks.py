@@ -15,7 +15,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from summarize.capture.recording.recorder import ModuleCall, Recorder, tensor_info
+from summarize.capture.recording.calls import ModuleCall
+from summarize.capture.recording.recorder import Recorder, tensor_info
 from summarize.engine.dataflow import Step
 from summarize.engine.operators.names import function_name
 from summarize.engine.tensors import torch_private

@@ -1,1 +1,1 @@
-"""Torch's tensors as we need them: layouts, containers, private interfaces."""
+"""Torch's tensors as we need them: shapes and strides, containers, private interfaces."""

@@ -79,7 +79,7 @@ def is_parameter(tensor: Tensor) -> bool:
 
 
 def is_ordinary(tensor: Tensor) -> bool:
-    """Whether a layout and a storage say all there is to say about the tensor."""
+    """Whether a TensorMeta and a storage say all there is to say about the tensor."""
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         return False
     if torch_private.is_transformed(tensor):

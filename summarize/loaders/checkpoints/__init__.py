@@ -14,8 +14,9 @@ from summarize.loaders.checkpoints.safetensors import read_safetensors
 from summarize.loaders.checkpoints.stored import StoredTensor
 from summarize.loaders.checkpoints.tree import graph_of_tensors
 from summarize.loaders.models.loaded import LoadedModel
-from summarize.records.graph import Graph, is_within, join_path, lineage
+from summarize.records.graph import Graph
 from summarize.records.messages import Message
+from summarize.records.paths import is_within, join_path, lineage
 from summarize.records.units import listing
 
 if TYPE_CHECKING:

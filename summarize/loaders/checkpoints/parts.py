@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from summarize.loaders.checkpoints.stored import StoredTensor
-from summarize.records.graph import is_within
+from summarize.records.paths import is_within
 
 _TRAINING_WORDS = frozenset(
     "opt optim optimizer momentum grad gradient rng random callback scheduler scaler extra hyper "

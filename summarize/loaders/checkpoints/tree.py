@@ -7,8 +7,9 @@ from collections.abc import Hashable
 
 from summarize.loaders.checkpoints.quantized import merge_quantized
 from summarize.loaders.checkpoints.stored import StoredTensor
-from summarize.records.graph import Graph, Module, Weight, lineage
+from summarize.records.graph import Graph, Module, Weight
 from summarize.records.messages import Message
+from summarize.records.paths import lineage
 from summarize.records.units import listing, shape_text
 
 _BUFFER_NAME = re.compile(r"running_(mean|var)|inv_freq|(cos|sin)_cached|masked_bias|(\w*_)?mask")

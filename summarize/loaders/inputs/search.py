@@ -11,7 +11,7 @@ from math import prod
 from typing import NamedTuple
 
 from summarize.capture.forward import RunOptions, RunResult
-from summarize.capture.input_search import inputs_behind, run_mending_inputs
+from summarize.capture.input_search import inputs_behind, run_adjusting_inputs
 from summarize.capture.inputs import prepare_inputs
 from summarize.engine.tensors.meta import Shape
 from summarize.loaders.inputs import auxiliary
@@ -21,7 +21,8 @@ from summarize.loaders.inputs.interface import Modality, ModelInterface, modalit
 from summarize.loaders.inputs.shapes import likely_shapes
 from summarize.records import symptoms
 from summarize.records.failure import Failure
-from summarize.records.graph import Graph, lineage
+from summarize.records.graph import Graph
+from summarize.records.paths import lineage
 
 _MAX_ATTEMPTS = 40
 # Prefixes of optional arguments that a model may need, though its error does not name them.
@@ -152,7 +153,7 @@ class InputSearch:
             inputs = prepare_inputs(model, guessed.shapes or None, None, guessed.data, None)
             assert inputs is not None
             inputs = replace(inputs, batch_was_added=True)  # or a failure would add a batch axis
-            result, _ = run_mending_inputs(model, inputs, RunOptions("eval"))
+            result, _ = run_adjusting_inputs(model, inputs, RunOptions("eval"))
             attempt = Attempt(candidate, placeholders, guessed, result)
             placeholders = self._placeholders_needed(attempt)
             if placeholders == attempt.placeholders:

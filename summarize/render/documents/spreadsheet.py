@@ -7,7 +7,8 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from summarize.records.graph import Graph, TensorInfo, is_within, lineage
+from summarize.records.graph import Graph, TensorInfo
+from summarize.records.paths import is_within, lineage
 from summarize.records.totals import module_totals, resolve_path
 from summarize.records.units import shape_text
 from summarize.records.view_options import ViewOptions

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from summarize.process.files import write_whole
-from summarize.records.graph import UniqueNames
+from summarize.records.paths import UniqueNames
 from summarize.records.units import printable, shapes_text
 from summarize.render.cells import macs_text
 from summarize.view import View

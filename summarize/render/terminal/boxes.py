@@ -14,7 +14,7 @@ from summarize.render.palette import COLOURS, family
 from summarize.render.terminal import table
 from summarize.render.terminal.canvas import Canvas
 from summarize.view import View
-from summarize.view.layout.placement import FRAME_WIDTH, Box, Placer
+from summarize.view.layout.placement import FRAME_WIDTH, Box, BoxLayout
 from summarize.view.layout.ranks import TooWide, lay_out_layers
 from summarize.view.layout.wires import Wire
 from summarize.view.tree_item import TreeItem
@@ -92,10 +92,10 @@ class _Drawing:
             except TooWide:
                 continue
             for room, centred in rooms:
-                placer = Placer(
+                box_layout = BoxLayout(
                     layers, self._sizes, lambda row: cell_width(self._title(row)), centred
                 )
-                tried.append(placer.place(None, room))
+                tried.append(box_layout.place(None, room))
                 if tried[-1].width <= width:
                     return tried[-1]
         return min(tried, key=lambda box: box.width, default=None)

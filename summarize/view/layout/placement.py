@@ -44,7 +44,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Placer:
+class BoxLayout:
     """Turns a layered layout into nested boxes with coordinates.
 
     `sizes` gives the outer size of a row's box in each style of text, the widest first.
