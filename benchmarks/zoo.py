@@ -92,6 +92,8 @@ def task_model(name):
         "video": (1, 3, 16, 224, 224),
         "optical_flow": [(1, 3, 128, 128)] * 2,
     }.get(task, (1, 3, 320, 320))
+    if name in ("r3d_18", "mc3_18", "r2plus1d_18"):  # they were trained on smaller frames
+        size = (1, 3, 16, 112, 112)
     return models.get_model(name, **options).eval(), size
 
 

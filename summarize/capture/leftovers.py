@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from summarize.capture.references import LRU_CACHE
@@ -19,6 +20,8 @@ from summarize.engine.tensors.containers import tensors_in
 
 Attributes = dict[str, Any]
 _MAX_BYTES_TO_MATERIALIZE = 256 << 20
+_AUTOCAST_DTYPES = (torch.float16, torch.bfloat16)
+_WITHOUT_TENSORS = ("summarize.", "sympy.", "typing")  # their caches are large
 
 
 def take_off_the_original(
@@ -54,13 +57,17 @@ def clear_caches(dispatch_mode: RecordingMode, *, failed: bool) -> None:
     """Clear each `lru_cache` that holds a tensor of the pass. The copy must be gone by now."""
     if _alive(dispatch_mode, failed=failed):
         gc.collect(0)  # they may only be in reference cycles
-    if alive := set(map(id, _alive(dispatch_mode, failed=failed))):
-        # Each cache refers to its class, so the collector can list them.
-        for cache in gc.get_referrers(LRU_CACHE):
-            if type(cache) is LRU_CACHE and cache.cache_info().currsize:
-                held = tensors_in(gc.get_referents(cache), 2)
-                if not alive.isdisjoint(map(id, held)):
-                    cache.cache_clear()
+    alive = _alive(dispatch_mode, failed=failed)
+    # The search takes long, and a traceback nearly always holds some constant. Unless autocast has
+    # made it, it is what any call would have left, and can stay.
+    if not alive or (failed and not any(tensor.dtype in _AUTOCAST_DTYPES for tensor in alive)):
+        return
+    ours = set(map(id, alive))
+    for cache in gc.get_referrers(LRU_CACHE):  # each cache refers to its class
+        if type(cache) is LRU_CACHE and not str(cache.__module__).startswith(_WITHOUT_TENSORS):
+            held = tensors_in(gc.get_referents(cache), 2)
+            if not ours.isdisjoint(map(id, held)):
+                cache.cache_clear()
 
 
 def make_real(dispatch_mode: RecordingMode, *, failed: bool) -> None:

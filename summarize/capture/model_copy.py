@@ -79,6 +79,7 @@ class ModelCopy(Copier):
                     object.__setattr__(module, "__dict__", vars(self.originals[id(module)]))
         self._copies.clear()
         self._watched.clear()
+        self.unpacker.shape_tensors.clear()
         self.attributes_before.clear()
 
     def _tensor(self, tensor: Tensor) -> Tensor:

@@ -351,7 +351,7 @@ def test_nor_does_a_loss_function_leave_one():
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_an_lru_cache_is_emptied_of_our_tensors_and_others_are_left(fails):
-    ours, other = functools.lru_cache(lambda n: (angles(n), n)), functools.lru_cache(angles)
+    ours, other = functools.lru_cache(lambda n: (angles(n).half(), n)), functools.lru_cache(angles)
     other(4)
     model = of_class(lambda m, x: (ours(4)[0] + other(4)).view(5 if fails else 32))
     try:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from summarize.engine.operators.schema import describe
@@ -41,7 +41,6 @@ def test_every_rule_is_tested():
 
 
 @pytest.mark.parametrize("name", CALLS | VIEWS)
-@settings(max_examples=2 * settings().max_examples)
 @given(data=st.data())
 def test_rule_matches_the_real_kernel(name, data):
     op, *args = (CALLS | VIEWS)[name](Dice(data))

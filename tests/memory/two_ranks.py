@@ -39,9 +39,7 @@ class ResizedBytes(TorchDispatchMode):
 
 
 def build():
-    blocks = [
-        nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)) for _ in range(6)
-    ]
+    blocks = [nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)) for _ in range(4)]
     return nn.Sequential(*blocks)
 
 
@@ -72,7 +70,7 @@ CASES = {
 def measure(wrap, batch, options):
     accumulate = (options or {}).get("accumulate", 1)
     with ResizedBytes() as meter:
-        model, x = wrap(build()), torch.rand(batch, 256)
+        model, x = wrap(build()), torch.rand(batch, 128)
         optimizer = torch.optim.AdamW(model.parameters())
         for _ in range(3):
             meter.peak = 0

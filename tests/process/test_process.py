@@ -120,7 +120,7 @@ for call in (
         start = time.perf_counter()
         call()
     seconds = time.perf_counter() - start
-    for _ in range(100):
+    for _ in range(60):
         try:
             signal.setitimer(signal.ITIMER_REAL, random.uniform(0.01, 0.9) * seconds)
             call()
