@@ -86,14 +86,13 @@ def class_attributes(kind: type) -> dict[str, Any]:
     """What a class itself defines. Of a library's class we take only the containers."""
     if str(kind.__module__).partition(".")[0] in ("torch", "builtins"):
         return {}
-    is_own = is_the_users(kind.__module__)
-    attributes = {name: original_of(value) for name, value in list(vars(kind).items())}
-    return {
-        name: value
-        for name, value in attributes.items()
-        if (name == "__call__" or not name.startswith("__"))
-        and (is_own or issubclass(type(value), _CONTAINERS))
-    }
+    attributes = list(vars(kind).items())
+    if not is_the_users(kind.__module__):  # most of its attributes are methods, and quick to skip
+        attributes = [(k, v) for k, v in attributes if type(v) is not types.FunctionType]
+        attributes = [
+            (k, v) for k, v in attributes if issubclass(type(original_of(v)), _CONTAINERS)
+        ]
+    return {k: original_of(v) for k, v in attributes if k == "__call__" or not k.startswith("__")}
 
 
 def variable_for(value: object) -> str:
