@@ -2,7 +2,7 @@
 
     python -m benchmarks.first_screen timm|transformers [NAME ...]
 
-It must take at most 64 lines, have Output, Params, MACs and Memory, and spell out every row's name.
+It must take at most 64 lines, have Output, Params, MACs and Activations, and cut no row's name.
 At 100 columns it must have Input too.
 """
 
@@ -21,7 +21,7 @@ def faults(s):
         f"{len(lines)} lines": len(lines) <= 64,
         "too wide": max(map(len, lines)) <= 80,
         "a name is cut": not any("…" in line for line in lines),
-        f"the columns are {header}": {"Output", "Params", "MACs", "Memory"} <= set(header),
+        f"the columns are {header}": {"Output", "Params", "MACs", "Activations"} <= set(header),
         "no Input at 100 columns": " Input " in s.render(width=100),
     }
     return [fault for fault, is_fine in checks.items() if not is_fine]

@@ -51,7 +51,7 @@ def test_graphs_of_the_sample_run(group, name):
 # Words of the default table that tell what each model is, and some that would be noise.
 TELLING = {
     "llama3": ("bfloat16", "7.50B", "post_attention_layernorm", "◇ rotary_emb"),
-    "mixtral": ("gate TopKRouter", "grouped_mm gate_up_proj", " ops "),
+    "mixtral": ("gate ~TopKRouter", "grouped_mm gate_up_proj", " ops: "),
     "deepseek_v3": ("kv_a_proj_with_mqa", "kv_b_proj", "shared_experts", "-histc"),
     "gemma3": ("q_norm", "post_feedforward_layernorm"),
     "lora_llama": ("lora_A", "(trainable)", "frozen unless marked", "-(frozen)"),
@@ -60,14 +60,14 @@ TELLING = {
     "clip": ("vision_model", "text_model", "logit_scale"),
     "detr": ("EncoderLayer ×6", "DecoderLayer ×6", "encoder_attn"),
     "faster_rcnn": ("inner_blocks", "cls_logits", "box_head", "-gave way"),
-    "ssdlite": ("InvertedResidual", "classification_head", " ops "),
-    "resnet50": ("conv1 › bn1 › relu", "add"),
-    "efficientnet": ("SqueezeExcitation", "stochastic_depth", "add"),
+    "ssdlite": ("InvertedResidual", "classification_head", " ops: "),
+    "resnet50": ("conv1 7×7 /2 › bn1 › relu", "add"),
+    "efficientnet": ("SqueezeExcitation", "-stochastic_depth", "add"),
     "swin": ("ShiftedWindowAttention", "PatchMerging"),
     "stable_diffusion": ("mid_block", "◇ time_embedding", "◇ encoder_hidden_states"),
     "nested_unet": ("submodule Conv2d",),
     "decoder_loop": ("total of 20 turns", "↺ cell"),
-    "wrapper": ("ops detach", "Bottleneck ×5"),
+    "wrapper": ("ops: detach", "Bottleneck ×5"),
 }
 
 

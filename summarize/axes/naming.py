@@ -10,14 +10,14 @@ from itertools import chain
 from torch import nn
 
 from summarize.axes.fitting import Fitter
-from summarize.axes.passes import ResizedPasses, numbers_in
+from summarize.axes.passes import MOST_IN_A_BATCH, ResizedPasses, numbers_in
 from summarize.axes.rounding import Rounding
 from summarize.axes.sizes import IRREGULAR, ROUNDED, NamedShapes
 from summarize.axes.totals import Parts, confirmed_spans, fit_total
 from summarize.capture.forward import RunOptions, RunResult
 from summarize.capture.inputs import Inputs
 from summarize.capture.retries import capture
-from summarize.records.formulas import Formula
+from summarize.records.formulas import Formula, Piece
 from summarize.records.graph import Axis, Graph
 from summarize.records.messages import Message, Term
 
@@ -111,10 +111,23 @@ def _formulas(
         if not is_exact:
             missing[_INEXACT].append(name)
         elif pieces := fit_total(passes, fitter, rounding, parts, shapes.of_node, required):
-            formulas.append(Formula(figure, tuple(pieces)))
+            formulas.append(Formula(figure, tuple(_widened(p, figure, passes) for p in pieces)))
         else:
             missing[_UNCONFIRMED].append(name)
     return formulas, missing
+
+
+def _widened(piece: Piece, figure: str, passes: ResizedPasses) -> Piece:
+    """Try a large batch for a piece that lacks one only because it ran at other lengths."""
+    batch = None if passes.batch is None else piece.spans[passes.batch]
+    if batch is None or batch.changes_above or batch.most >= MOST_IN_A_BATCH:
+        return piece
+    sizes, run = passes.run_with_largest_batch(tuple(span.least for span in piece.spans))
+    expected = piece.value_at(dict(zip(passes.names, sizes)))
+    if run is None or sum(_parts_of(figure, run).values()) != expected:
+        return piece
+    wider = replace(batch, most=MOST_IN_A_BATCH - MOST_IN_A_BATCH % batch.multiple)
+    return replace(piece, spans=tuple(wider if span is batch else span for span in piece.spans))
 
 
 def _parts_of(figure: str, run: RunResult) -> Parts:

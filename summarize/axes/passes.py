@@ -18,12 +18,12 @@ _MAX_COMPUTED_BYTES = 1 << 28
 # A size that most strides and blocks divide, and a size that is far beyond the usual ones.
 _FOR_A_SEQUENCE, _FOR_AN_IMAGE = (256, 1 << 17), (64, 1 << 12)
 # Batches are primes, so that one cannot make up for another size by chance.
-_FAR_BATCH, _MOST_IN_A_BATCH = 13, 4096
+_FAR_BATCH, MOST_IN_A_BATCH = 13, 4096
 _ALIGNED_PASSES = ((5, (2, 3, 1)), (7, (3, 1, 2)))  # a batch, and a multiple for each other axis
 
 
 class ResizedPasses:
-    """The forward pass at the example's sizes, and at most six more at other sizes.
+    """The forward pass at the example's sizes, and six more at other sizes to fit formulas to.
 
     Attributes:
         names: The names of the axes.
@@ -52,6 +52,7 @@ class ResizedPasses:
         others = set(self.names) - {inputs.batch_axis}
         self._is_image = any(len(others & set(spec.axes)) > 1 for spec in inputs.specs.values())
         self._largest = self._example
+        self._with_largest_batch: dict[AxisSizes, RunResult | None] = {}
 
     def run_at_aligned_sizes(self) -> None:
         """Run one very large pass, and two at sizes that most strides and blocks divide."""
@@ -97,8 +98,16 @@ class ResizedPasses:
             small.append(least[at] + step * (2 * position + (4 if step == 1 else 2)))
         has_tried_one = self.batch is not None and self._example[self.batch] == 1
         self._try(self._with_batch(2, large))
-        self._try(self._with_batch(_MOST_IN_A_BATCH, small))
+        self._try(self._with_batch(MOST_IN_A_BATCH, small))
         self._try(self._with_batch(3 if has_tried_one else 1, least))
+
+    def run_with_largest_batch(self, sizes: AxisSizes) -> tuple[AxisSizes, RunResult | None]:
+        """One more pass, at these sizes but with our largest batch. It takes no part in any fit."""
+        sizes = self._with_batch(MOST_IN_A_BATCH, sizes)
+        if sizes not in self._with_largest_batch:
+            run = self._run(sizes)
+            self._with_largest_batch[sizes] = None if run.failure or run.graph.guessed else run
+        return sizes, self._with_largest_batch[sizes]
 
     def _least(self, at: int, step: int, tensor_sizes: list[Polynomial]) -> int:
         """The smallest multiple of `step` at which no tensor that grows with the axis is empty."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
 from math import gcd
 
 from summarize.axes.fitting import Fitter, Values
 from summarize.axes.passes import ResizedPasses
-from summarize.axes.polynomial import Polynomial
+from summarize.axes.polynomial import AxisSizes, Polynomial
 from summarize.axes.rounding import Rounding
 from summarize.records.formulas import Piece, Span
 
@@ -95,9 +96,31 @@ def confirmed_spans(
         is_too_wide = any(all(n in span for n, span in zip(sizes, spans)) for sizes in excluded)
         is_confirmed = not is_too_wide and _are_varied_enough(by_axis, polynomial)
         if is_confirmed and not rounding.may_occur(spans, agreeing):
-            return spans
+            return _with_changes(spans, excluded, passes.batch)
         agreeing.pop()  # the last ones have the least aligned sizes
     return ()
+
+
+def _with_changes(
+    spans: tuple[Span, ...], excluded: list[AxisSizes], batch: int | None
+) -> tuple[Span, ...]:
+    """Note the ends beyond which the model did something else, at the `excluded` sizes.
+
+    The batch is held to be the cause only where no other axis can be.
+    """
+    beyond: list[list[int]] = [[] for _ in spans]
+    for sizes in excluded:
+        outside = {at for at, span in enumerate(spans) if sizes[at] not in span}
+        for at in outside - {batch} or outside:
+            beyond[at].append(sizes[at])
+    return tuple(
+        replace(
+            span,
+            changes_below=any(size < span.least for size in sizes),
+            changes_above=any(size > span.most for size in sizes),
+        )
+        for span, sizes in zip(spans, beyond)
+    )
 
 
 def _are_varied_enough(by_axis: Sequence[Sequence[int]], polynomial: Polynomial | None) -> bool:

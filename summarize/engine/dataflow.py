@@ -173,7 +173,7 @@ class Step:
     outputs: tuple[TensorInfo, ...] = ()
     macs = activation_bytes = 0
     uncounted: tuple[str, ...] = ()
-    computes = random = landmark = False
+    computes = random = landmark = returns_input = False
     name = settings = remark = ""
     arguments: tuple[str, ...] = ()
     given: Sequence[Operand] = ()  # the tensors among the arguments

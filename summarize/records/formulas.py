@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import groupby
@@ -25,23 +26,33 @@ class Term:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """The sizes of one axis from `least` to `most` that are multiples of `multiple`."""
+    """The sizes of one axis from `least` to `most` that are multiples of `multiple`.
+
+    `changes_below` and `changes_above` say that the model did something else beyond that end.
+    Otherwise no size beyond it was tried.
+    """
 
     axis: str
     least: int
     most: int
     multiple: int = 1
+    changes_below: bool = True
+    changes_above: bool = True
 
     def __contains__(self, size: int) -> bool:
         return self.least <= size <= self.most and size % self.multiple == 0
 
-    @property
-    def words(self) -> str:
-        if self.least == self.most:
+    def words(self, *, only_changes: bool) -> str:
+        has_start = self.least > self.multiple and (self.changes_below or not only_changes)
+        has_end = self.changes_above or not only_changes
+        if self.least == self.most and has_end:
             return f"= {self.least:,}"
-        start = "up" if self.least == self.multiple else f"from {self.least:,}"
-        multiples = f"multiples of {self.multiple:,} " if self.multiple > 1 else ""
-        return f"{multiples}{start} to {self.most:,}"
+        words = [f"multiples of {self.multiple:,}"] if self.multiple > 1 else []
+        if has_start:
+            words.append(f"from {self.least:,}")
+        if has_end:
+            words.append(f"{'to' if has_start else 'up to'} {self.most:,}")
+        return " ".join(words)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +65,22 @@ class Piece:
     def holds_at(self, sizes: Mapping[str, int]) -> bool:
         return all(sizes[span.axis] in span for span in self.spans)
 
+    def value_at(self, sizes: Mapping[str, int]) -> int:
+        return int(_value_of(self.terms, sizes))
+
+    def leading(self) -> Piece:
+        """The piece without the terms that are always below a hundredth of another one."""
+        least = {span.axis: span.least for span in self.spans}
+
+        def outweighs(large: Term, small: Term) -> bool:
+            grows_as_fast = Counter(small.axes) <= Counter(large.axes)
+            return grows_as_fast and _value_of([large], least) > 100 * abs(
+                _value_of([small], least)
+            )
+
+        kept = [t for t in self.terms if not any(outweighs(other, t) for other in self.terms)]
+        return replace(self, terms=tuple(kept))
+
     def is_sound_for(self, axes: Sequence[str]) -> bool:
         """Whether the piece can be evaluated for these axes. One from a file may be damaged."""
         has_spans = [span.axis for span in self.spans if span.multiple > 0] == list(axes)
@@ -64,7 +91,8 @@ class Piece:
 class Formula:
     """A figure as a function of the named axes: `formula(B=8, T=8192)` is an exact int.
 
-    As text its numbers are rounded. A figure that changes its rule has several pieces.
+    As text its numbers are rounded, and `exact` has all their digits.
+    A figure that changes its rule has several pieces.
     """
 
     figure: str
@@ -78,7 +106,7 @@ class Formula:
         sizes = {name: operator.index(size) for name, size in sizes.items()}
         for piece in self.pieces:
             if piece.holds_at(sizes):
-                return int(_value_of(piece.terms, sizes))
+                return piece.value_at(sizes)
         asked = ", ".join(f"{name}={size}" for name, size in sizes.items())
         raise ValueError(
             f"the formula for {self.figure} holds {self.holds}, not for {asked}; "
@@ -90,10 +118,18 @@ class Formula:
         """Where it is known to be true, such as "for H and W multiples of 32 up to 4,480"."""
         return ", or ".join(where(piece.spans) for piece in self.pieces)
 
+    @property
+    def exact(self) -> str:
+        """The expression with every term and every digit."""
+        return self._text(lambda piece: size_text(piece.terms))
+
     def __repr__(self) -> str:
+        return self._text(lambda piece: piece_text(self.figure, piece))
+
+    def _text(self, write: Callable[[Piece], str]) -> str:
         if len(self.pieces) == 1:
-            return piece_text(self.figure, self.pieces[0])
-        return "; ".join(f"{piece_text(self.figure, p)} {where(p.spans)}" for p in self.pieces)
+            return write(self.pieces[0])
+        return "; ".join(f"{write(piece)} {where(piece.spans)}" for piece in self.pieces)
 
 
 def piece_text(figure: str, piece: Piece) -> str:
@@ -111,11 +147,11 @@ def _value_of(terms: Sequence[Term], sizes: Mapping[str, int]) -> Fraction:
     return sum(parts, Fraction())
 
 
-def where(spans: Sequence[Span]) -> str:
+def where(spans: Sequence[Span], *, only_changes: bool = False) -> str:
     """Spans in words: `for B up to 64, H and W multiples of 32 up to 4,480`."""
-    alike = groupby(spans, key=lambda span: span.words)
-    parts = [f"{_listed([span.axis for span in group])} {words}" for words, group in alike]
-    return "for " + ", ".join(parts)
+    alike = groupby(spans, key=lambda span: span.words(only_changes=only_changes))
+    parts = [f"{_listed([span.axis for span in group])} {words}" for words, group in alike if words]
+    return f"for {', '.join(parts)}" if parts else ""
 
 
 def size_text(terms: Sequence[Term]) -> str:

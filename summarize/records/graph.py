@@ -157,6 +157,7 @@ class Node:
             `self.` and the path of a tensor that the model holds. It is empty for any other tensor.
         seconds, backward_seconds: With `time=True`, its median time, and that of its way back.
         saved_bytes: In the summary of a memory report, what it saves for the backward pass.
+        does_nothing: Whether it is a layer that returns its input, as dropout does in eval mode.
     """
 
     name: str
@@ -181,6 +182,7 @@ class Node:
     seconds: float | None = None
     backward_seconds: float | None = None
     saved_bytes: int | None = None
+    does_nothing: bool = False
 
     @property
     def location(self) -> str:
@@ -342,6 +344,6 @@ def _restore(record: Any, values: list[object]) -> None:
 
 
 Alarm = Finding  # its name in older pickles
-_PICKLED = Thumbnail, Stats, TensorInfo, Weight, Module, Call, Node, Nonfinite, Finding, Graph
+_PICKLED = Thumbnail, Stats, TensorInfo, Weight, Module, Call, Node, Nonfinite, Finding, Span, Graph
 for _record in _PICKLED:
     setattr(_record, "__setstate__", _restore)  # noqa: B010

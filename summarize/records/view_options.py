@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 _FIGURE_COLUMNS = (
-    "input output params trainable macs memory time backward saved settings from share".split()
+    "input output params trainable macs activations time backward saved settings from share".split()
 )
 _VALUE_COLUMNS = "min max mean std zeros histogram grad".split()
 COLUMNS = (*_FIGURE_COLUMNS, *_VALUE_COLUMNS)
@@ -47,7 +47,8 @@ def _columns(given: object) -> tuple[str, ...]:
         given = [name.strip() for name in given.split(",")]
     if not isinstance(given, Iterable):
         raise TypeError(f"columns must be a list such as ['output', 'params'], not {given!r}")
-    names = tuple(dict.fromkeys(given))
+    # Views that were saved with 0.1 call the column of activations "memory".
+    names = tuple(dict.fromkeys("activations" if name == "memory" else name for name in given))
     for name in names:
         if name not in COLUMNS:
             raise ValueError(f"unknown column {name!r}; choose from {', '.join(COLUMNS)}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
 
-from summarize.records.formulas import Span, piece_text, where
+from summarize.records.formulas import piece_text, where
 from summarize.records.graph import Graph
 from summarize.records.units import bytes_text, count_text, share_text
 from summarize.render.alarms import alarms
-from summarize.render.page import Line, Page
+from summarize.render.legend import legend, legend_lines
+from summarize.render.page import Line, Page, joined, plain
 from summarize.render.times import time_totals
 from summarize.view import View
 
@@ -69,9 +71,6 @@ def totals(view: View) -> list[tuple[str, str]]:
         which = "frozen unless marked:" if view.usually_frozen else "of which"
         state = f", {which} {trainable:,} trainable ({share_text(trainable, params)})"
     lines = [("Parameters", f"{params:,}{state}"), *_active(graph)]
-    memory = [f"weights {bytes_text(sum(weight.bytes for weight in weights))}"]
-    if buffers := sum(module.buffer_bytes for module in graph.modules):
-        memory.append(f"buffers {bytes_text(buffers)}")
     about = "≈" if graph.guessed else ""
     activations = bytes_text(sum(node.activation_bytes for node in graph.nodes))
     if graph.measured:
@@ -80,23 +79,26 @@ def totals(view: View) -> list[tuple[str, str]]:
         lines.append(
             ("Compute", f"{bound}{macs:,} MACs ({bound}{count_text(2 * macs, ' ')} FLOPs)")
         )
-    elif graph.origin == "autograd":
-        memory.append(f"saved for backward {activations}")
-    lines.append(("Memory", " · ".join(memory)))
-    if graph.measured:
         lines.append(("Activations", f"{about}{activations}, the sum of all outputs"))
+    if saved := _saved_bytes(graph):
+        lines.append(("Saved", f"{bytes_text(saved)}, for the backward pass"))
+    held = bytes_text(sum(weight.bytes for weight in weights))
+    if buffers := sum(module.buffer_bytes for module in graph.modules):
+        held += f", and {bytes_text(buffers)} of buffers"
+    lines.append(("Weights", held))
     if graph.cache_bytes is not None:
         lines.append(("Cache", f"{about}{bytes_text(graph.cache_bytes)}, which the model returns"))
     if graph.peak_bytes is not None:
         peak = about + bytes_text(graph.peak_bytes)
         lines.append(("Peak", f"{peak}, the most alive at once at inference, with the weights"))
-    if (
-        saved := graph.calls
-        and graph.calls[0].saved_bytes is not None
-        and graph.total("saved_bytes")
-    ):
-        lines.append(("Saved", f"{bytes_text(int(saved))}, for the backward pass"))
     return [*lines, *time_totals(graph), *_formulas(graph)]
+
+
+def _saved_bytes(graph: Graph) -> int:
+    if graph.origin == "autograd":
+        return sum(node.activation_bytes for node in graph.nodes)
+    is_known = graph.calls and graph.calls[0].saved_bytes is not None
+    return int(graph.total("saved_bytes")) if is_known else 0
 
 
 def _active(graph: Graph) -> list[tuple[str, str]]:
@@ -109,17 +111,16 @@ def _active(graph: Graph) -> list[tuple[str, str]]:
 
 
 def _formulas(graph: Graph) -> list[tuple[str, str]]:
-    """The formulas, and after each group of them the sizes for which it holds."""
-    groups: dict[tuple[Span, ...], list[str]] = defaultdict(list)
+    """The leading terms of each formula, and the sizes beyond which the model changes."""
+    lines = []
     for formula in graph.formulas:
         for piece in formula.pieces:
-            text = piece_text(formula.figure, piece)
-            groups[piece.spans].append(f"{_FIGURES[formula.figure]} = {text}")
-    lines = []
-    for spans, texts in groups.items():
-        lines += [*(("Formula", text) for text in texts), ("Holds", where(spans))]
-    if graph.shapes_hold and graph.shapes_hold != next(iter(groups), None):
-        lines.append(("Shapes hold", where(graph.shapes_hold)))
+            leading = piece.leading()
+            equals = "=" if leading == piece else "≈"
+            text = f"{_FIGURES[formula.figure]} {equals} {piece_text(formula.figure, leading)}"
+            lines.append(("Formula", joined(", ", text, where(piece.spans, only_changes=True))))
+    if limits := where(graph.shapes_hold, only_changes=True):
+        lines.append(("Shapes hold", limits))
     return lines
 
 
@@ -135,11 +136,14 @@ def heading_lines(view: View, page: Page) -> list[Line]:
     return [*lines, []]
 
 
-def closing_lines(view: View, page: Page, *more_notes: str) -> list[Line]:
-    """The totals and notes below a drawing in the terminal."""
+def closing_lines(
+    view: View, page: Page, body: list[Line], notes: Iterable[str] = (), marks: Iterable[str] = ()
+) -> list[Line]:
+    """The totals, legend and notes below a `body` in the terminal, with the format's own added."""
     lines: list[Line] = [[]]
     if view.options.focus:
         lines += page.paragraph(WHOLE_MODEL, "dim")
     for label, text in totals(view):
         lines += page.paragraph(text, label=label.ljust(LABEL_WIDTH))
-    return lines + page.notes([*view.graph.note_texts, *more_notes], LABEL_WIDTH)
+    lines += legend_lines(legend(view, page, plain(body), *marks), page, LABEL_WIDTH)
+    return lines + page.notes([*view.graph.note_texts, *notes], LABEL_WIDTH)

@@ -19,6 +19,7 @@ from summarize.render.names import source_names
 from summarize.view import View
 from summarize.view.tree_item import TreeItem
 
+MOST_SHAPES = 3  # in one cell
 _BARS = "▁▂▃▄▅▆▇█"
 _MEASURED: dict[str, tuple[str, Callable[[float], str]]] = {
     "time": ("seconds", seconds_text),
@@ -85,7 +86,7 @@ COLUMNS = {
         "Trainable", True, lambda item: f"{item.trainable:,}" if item.params else ""
     ),
     "macs": Column("MACs", True, macs_text),
-    "memory": Column("Memory", True, memory_text),
+    "activations": Column("Activations", True, memory_text),
     "time": Column("Time", True),
     "backward": Column("Backward", True),
     "saved": Column("Saved", True),
@@ -100,6 +101,12 @@ COLUMNS = {
     "histogram": Column("Values", False, _statistic(_distribution)),
     "grad": Column("Grad", True, lambda item: number_text(item.grad_norm)),
 }
+
+
+def column_title(view: View, name: str) -> str:
+    # The bytes of a backward graph's nodes are what they have saved.
+    is_saved = name == "activations" and view.graph.origin == "autograd"
+    return COLUMNS["saved" if is_saved else name].title
 
 
 def column_cells(
@@ -123,7 +130,7 @@ def column_cells(
         return _measured_cells(view, name)
     if name == "from":
         return source_names(view)
-    most, usual = (3, _usual_dtype(view)) if detailed else (1, None)
+    most, usual = (MOST_SHAPES, _usual_dtype(view)) if detailed else (1, None)
     if name == "input":
         return ["" if i.is_boundary else shapes_text(i.inputs, most, usual) for i in items]
     # The row of an input or output shows its dtype as its type.
@@ -158,9 +165,9 @@ def document_columns(view: View) -> Sequence[str]:
     if view.dataflow.has_values:
         return ("output", "params", "mean", "std", "histogram", "grad", *measured_columns(view))
     if view.graph.origin == "autograd":
-        return ("output", "params", "memory")
+        return ("output", "params", "activations")
     if view.graph.measured:
-        return ("input", "output", "params", "macs", "memory", *measured_columns(view))
+        return ("input", "output", "params", "macs", "activations", *measured_columns(view))
     return ("params", "settings")
 
 
@@ -172,6 +179,6 @@ def document_table(
     `layers` is the first column, which the caller has escaped.
     """
     names = document_columns(view)
-    header = ["Layer", *(COLUMNS[name].title for name in names)]
+    header = ["Layer", *(column_title(view, name) for name in names)]
     columns = [map(escape, column_cells(view, name)) for name in names]
     return [header, *zip(layers, *columns)], [False, *(COLUMNS[name].is_number for name in names)]

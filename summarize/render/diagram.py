@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from summarize.records.units import params_text, shapes_text
 from summarize.render import captions, names
 from summarize.render.page import joined
+from summarize.render.settings import defining_settings
 from summarize.view import View
 from summarize.view.tags import TagKind
-from summarize.view.tree_item import TreeItem
 
 Event = Literal["open", "box", "close"]
 Title = str | bool | None
-_WINDOW = re.compile(r"(kernel_size|stride|dilation)=(\(.*?\)|\[.*?\]|\d+)")
 
 
 def check_direction(direction: str) -> None:
@@ -68,32 +66,15 @@ class BoxText(NamedTuple):
 
 def box_texts(view: View, *, back: bool = False) -> list[BoxText]:
     """The text of each row's box. With `back`, it names the sources in a loop's previous turn."""
-    short, reads = names.Shortener(view), names.named_reads(view, back=back)
-    texts = []
+    reads, texts = names.named_reads(view, back=back), []
     for index, row in enumerate(view.rows):
         item = row.item
-        label = f"◇ {short.label(item)}" if index in view.named else short.label(item)
-        window = "" if row.is_open else _window(item)
-        kind = joined(" ", short.type(item), window, names.copies_text(item.repeat))
+        settings = defining_settings(row).replace(" /", ", stride ")  # a picture has no legend
+        label, kind = names.with_settings(names.short_label(item), item.type, settings)
+        label = f"◇ {label}" if index in view.named else label
+        kind = joined(" ", kind, names.copies_text(item.repeat))
         remarks = joined(" ", reads.get(index), names.tags_text(row, without=TagKind.CALLS))
         unit = "param" if item.params == 1 else "params"
         params = f"{params_text(item.params)} {unit}" if item.params else ""
         texts.append(BoxText(label, kind, remarks, shapes_text(item.outputs), params))
     return texts
-
-
-def _window(item: TreeItem) -> str:
-    """Write the kernel of a convolution or a pool, as in `(3×3, stride 2)`, from its settings."""
-    sizes = {name: re.findall(r"\d+", value) for name, value in _WINDOW.findall(item.settings)}
-    sizes = {name: numbers for name, numbers in sizes.items() if numbers}
-    if "kernel_size" not in sizes or not item.outputs:
-        return ""
-    kernel = sizes["kernel_size"]
-    if len(kernel) == 1:  # a pool writes `3` for 3×3
-        kernel *= max(len(item.outputs[0].shape) - 2, 1)
-    words = ["×".join(kernel) if len(kernel) > 1 else f"kernel {kernel[0]}"]
-    for name in ("stride", "dilation"):
-        steps = sizes.get(name, ["1"])
-        if set(steps) != {"1"}:
-            words.append(f"{name} {'×'.join(steps if len(set(steps)) > 1 else steps[:1])}")
-    return f"({', '.join(words)})"

@@ -7,6 +7,7 @@ from collections import Counter
 
 from summarize.records.paths import UniqueNames, join_path
 from summarize.render.page import joined
+from summarize.render.settings import defining_settings
 from summarize.view import View
 from summarize.view.rows import Row
 from summarize.view.tags import TagKind
@@ -28,8 +29,26 @@ def tags_text(row: Row, without: TagKind | None = None) -> str:
 def tagged_name(row: Row) -> str:
     """The row's full name, such as `layers.0–11 Block ×12 (frozen)`."""
     item = row.item
-    name = joined(" ", item.label, item.type, copies_text(item.repeat)).strip()
-    return f"{name} {tags_text(row)}".rstrip()
+    name = joined(
+        type_separator(item), *with_settings(item.label, item.type, defining_settings(row))
+    )
+    return joined(" ", name.strip(), copies_text(item.repeat), tags_text(row))
+
+
+def with_settings(label: str, type_text: str, settings: str) -> tuple[str, str]:
+    """Add the settings to the type, or else to the label: `conv 3×3 › bn`, in a chain."""
+    first, arrow, others = (type_text or label).partition(" › ")
+    text = joined(" ", first, settings) + arrow + others
+    return (label, text) if type_text else (text, "")
+
+
+def type_separator(item: TreeItem) -> str:
+    """What stands between label and type. A count has examples for a type: `9 ops: mul, add`."""
+    return ": " if item.kind in ("ops", "more", "rest") else " "
+
+
+def short_label(item: TreeItem) -> str:
+    return _SHORT_OPS.get(item.label, item.label) if item.kind == "op" else item.label
 
 
 def guide(row: Row, gap: str = " ", blank: str = " ") -> str:
@@ -40,8 +59,8 @@ def guide(row: Row, gap: str = " ", blank: str = " ") -> str:
     return above + ("└ " if row.last[-1] else "├ ")
 
 
-class Shortener:
-    """Shortens labels and types where room is short: in a Llama, `LlamaRMSNorm` is `RMSNorm`."""
+class TypeShortener:
+    """Writes `~` for the model's name at the start of a type: `LlamaRMSNorm` is `~RMSNorm`."""
 
     def __init__(self, view: View) -> None:
         # The model's own type, and those inside that hold nearly all of it, as under an adapter.
@@ -50,27 +69,32 @@ class Shortener:
         while heavy := [c for c in item.children if c.is_call and c.params > nearly_all]:
             item = heavy[0]
             main_types.append(item.type)
-        # The prefix to drop is the commonest one that a main type starts with too.
-        types = {module.type for module in view.graph.modules}
+        # Of the prefixes that a main type has too, we take the one that saves the most.
+        self._types = types = dict.fromkeys(module.type for module in view.graph.modules)
         starts = Counter(kind[: at.start()] for kind in types for at in _WORD_START.finditer(kind))
-        candidates = []
-        for start, count in starts.items():
-            owner = next((kind for kind in main_types if kind.startswith(start)), None)
-            if owner is not None and (start == owner or count >= 3):
-                candidates.append((count, len(start), start, owner))
-        *_, prefix, self._owner = max(candidates, default=(0, 0, "", ""))
-        self._prefix = re.compile(rf"\b{re.escape(prefix)}(?=[A-Z])")
+        candidates = [
+            (count * (len(start) - 1), start)
+            for start, count in starts.items()
+            if start in main_types or (count >= 3 and any(t.startswith(start) for t in main_types))
+        ]
+        _, prefix = max(candidates, default=(0, ""))
+        self._pattern = re.compile(rf"\b{re.escape(prefix)}(?=[A-Z])") if len(prefix) > 2 else None
 
-    def label(self, item: TreeItem) -> str:
-        return _SHORT_OPS.get(item.label, item.label) if item.kind == "op" else item.label
+    def shorten(self, type_text: str) -> str:
+        return self._pattern.sub("~", type_text) if self._pattern else type_text
 
-    def type(self, item: TreeItem) -> str:
-        return item.type if item.type == self._owner else self._prefix.sub("", item.type)
+    def example_in(self, drawn: str) -> str:
+        """For the legend: a shortened type that was drawn, and what it stands for."""
+        words = set(re.findall(r"~\w+", drawn))
+        pairs = ((self.shorten(kind), kind) for kind in self._types)
+        return next((f"{short}: {kind}" for short, kind in pairs if short in words), "")
 
 
 def is_descriptive(item: TreeItem) -> bool:
     """Whether the label can stand without the type, as `q_proj` can and `layers.0` cannot."""
-    return item.kind == "ops" or bool(re.search(r"[^\W\d_]{2}", item.label.rpartition(".")[2]))
+    return item.kind in ("ops", "rest") or bool(
+        re.search(r"[^\W\d_]{2}", item.label.rpartition(".")[2])
+    )
 
 
 def named_reads(view: View, *, back: bool = True) -> dict[int, str]:
@@ -108,7 +132,8 @@ def source_label(view: View, index: int) -> str:
         if not outer.item.is_call or outer.item.stop != row.item.end:
             break
         row = outer
-    return row.item.label.rpartition(" › ")[2]
+    is_named_by_its_layers = row.item.kind == "chain" and not row.item.type
+    return row.item.children[-1].label if is_named_by_its_layers else row.item.label
 
 
 def row_names(view: View) -> list[str]:

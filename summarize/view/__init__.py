@@ -7,7 +7,7 @@ from functools import cached_property
 
 from summarize.records.graph import Graph
 from summarize.records.view_options import ViewOptions
-from summarize.view.dataflow import Dataflow, visible_dataflow
+from summarize.view.dataflow import Dataflow, layers_that_do_nothing, visible_dataflow
 from summarize.view.edges import Edge, RowEdges, adjacency, edges_between, named_sources
 from summarize.view.focus import as_one_row, focused
 from summarize.view.folding import RepeatFolder, average_copies
@@ -19,7 +19,7 @@ from summarize.view.similarity import ValueSimilarity
 from summarize.view.tree_builder import TreeBuilder
 from summarize.view.tree_item import TreeItem
 
-SCREEN_ROWS = 54  # with a title and totals, they fill a screen
+SCREEN_ROWS = 53  # with a title, totals and a legend, they fill a screen
 _SMALL_MODEL_ROWS = 36  # up to here there is room for every step
 # A run of this many light ops becomes one row: in any view, and in one that is short of rows.
 _LONG_OP_RUN, _SHORT_OP_RUN = 9, 4
@@ -30,6 +30,7 @@ class View:
     """The rows and edges that every format draws.
 
     `opened` holds the items whose children get rows too. A format that lacks room closes some.
+    `hidden_types` are those of the layers that have no row because they do nothing.
     """
 
     graph: Graph
@@ -38,6 +39,10 @@ class View:
     loops: Loops
     root: TreeItem
     opened: frozenset[TreeItem]
+    hidden_types: tuple[str, ...] = ()
+
+    def with_all_layers(self) -> View:
+        return build_view(self.graph, self.options, all_layers=True) if self.hidden_types else self
 
     def with_open(self, opened: set[TreeItem] | frozenset[TreeItem]) -> View:
         return replace(self, opened=frozenset(opened))
@@ -100,9 +105,14 @@ class View:
         return edges_between(self.rows, self.dataflow, self.loops, focused=bool(self.options.focus))
 
 
-def build_view(graph: Graph, options: ViewOptions, rows: int = SCREEN_ROWS) -> View:
+def build_view(
+    graph: Graph, options: ViewOptions, rows: int = SCREEN_ROWS, *, all_layers: bool = False
+) -> View:
     """Build the view that the options ask for. If they give no depth, it has at most `rows`."""
-    dataflow = visible_dataflow(graph, bookkeeping=options.bookkeeping)
+    is_large = sum(not node.bookkeeping for node in graph.nodes) > _SMALL_MODEL_ROWS
+    wants_all = all_layers or options != ViewOptions(columns=options.columns)
+    hidden = layers_that_do_nothing(graph) if is_large and not wants_all else {}
+    dataflow = visible_dataflow(graph, bookkeeping=options.bookkeeping, without=hidden)
     loops = Loops(dataflow)
     root = TreeBuilder(graph, dataflow).root()
     if options.focus:
@@ -140,7 +150,8 @@ def build_view(graph: Graph, options: ViewOptions, rows: int = SCREEN_ROWS) -> V
             shorten_lists(root)
             root = unwrapped(root)
         opened = OpeningPlanner(root).open(rows, 1 + extra, may_shorten=options.fold)
-    return View(graph, options, dataflow, loops, root, frozenset(opened))
+    hidden_types = tuple(dict.fromkeys(hidden.values()))
+    return View(graph, options, dataflow, loops, root, frozenset(opened), hidden_types)
 
 
 def _fits(root: TreeItem, rows: int) -> bool:

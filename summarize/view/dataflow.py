@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -103,8 +104,23 @@ class Dataflow:
         return flags
 
 
-def visible_dataflow(graph: Graph, *, bookkeeping: bool) -> Dataflow:
-    """Leave out the bookkeeping ops, unless they are asked for or an alarm names them."""
+def layers_that_do_nothing(graph: Graph) -> dict[str, str]:
+    """The type of each layer that a reader would not miss, by the name of its node.
+
+    A layer whose mode differs from the model's may be the very bug that the reader looks for.
+    """
+    mode, alarmed = graph.modules[0].training, graph.alarmed_nodes
+    holders = {module.path.rpartition(".")[0] for module in graph.modules}
+    plain = {m.path for m in graph.modules if m.training == mode and not m.weights} - holders
+    return {
+        node.name: node.type
+        for node in graph.nodes
+        if node.does_nothing and node.module in plain and node.name not in alarmed
+    }
+
+
+def visible_dataflow(graph: Graph, *, bookkeeping: bool, without: Container[str] = ()) -> Dataflow:
+    """The steps but for those in `without`, and for bookkeeping ops that no alarm names."""
     dataflow = Dataflow([], [], [], [], [0])
     stands_for: dict[str, tuple[int, ...]] = {}
     carried_weights: dict[str, tuple[str, ...]] = {}
@@ -124,7 +140,8 @@ def visible_dataflow(graph: Graph, *, bookkeeping: bool) -> Dataflow:
         if carried_weights:
             for name in node.sources:
                 weights += carried_weights.get(name, ())
-        if node.bookkeeping and not bookkeeping and node.name not in alarmed:
+        is_unwanted = node.bookkeeping and not bookkeeping and node.name not in alarmed
+        if is_unwanted or node.name in without:
             stands_for[node.name] = sources
             if weights:
                 carried_weights[node.name] = tuple(dict.fromkeys(weights))

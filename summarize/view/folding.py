@@ -145,11 +145,11 @@ class RepeatFolder:
 
 
 def _types_text(members: list[TreeItem]) -> str:
-    """Write the types in a repeated pattern: `(2 Linear)`, or `Conv2d, ReLU, add +1`."""
+    """Write the types in a repeated pattern: `(2 Linear)`, or `Conv2d, ReLU, add and 1 more`."""
     types = list(dict.fromkeys(member.type or member.label for member in members))
     if len(types) == 1:
         return f"({len(members)} {types[0]})"
-    return ", ".join(types[:3]) + (f" +{len(types) - 3}" if len(types) > 3 else "")
+    return ", ".join(types[:3]) + (f" and {len(types) - 3} more" if len(types) > 3 else "")
 
 
 def _passes_through(item: TreeItem) -> bool:

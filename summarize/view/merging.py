@@ -67,15 +67,18 @@ def shorten_lists(item: TreeItem) -> None:
 def unwrapped(item: TreeItem) -> TreeItem:
     """Return the item without the rows of wrappers, which are modules that call only one child."""
     item.children = [unwrapped(child) if child.children else child for child in item.children]
-    if item.kind != "module" or not item.path or len(item.children) != 1:
+    is_wrapper = item.kind == "module" and bool(item.path)
+    if not (is_wrapper or item.kind == "group") or len(item.children) != 1:
         return item
     (inner,) = item.children
-    if inner.kind == "chain":
-        kind = _listed(inner.children, types=True) if item.is_plain_container else item.type
+    if inner.kind == "chain" and inner.repeat == 1:
+        has_own_type = is_wrapper and not item.is_plain_container
+        kind = item.type if has_own_type else _listed(inner.children, types=True)
         item.kind, item.type = "chain", kind
         item.settings, item.children = inner.settings, inner.children
         return item
-    if inner.kind not in ("module", "layer", "group") or not is_within(inner.path, item.path):
+    is_inside = inner.kind in ("module", "layer", "group") and is_within(inner.path, item.path)
+    if not (is_wrapper and is_inside):
         return item
     says_less = inner.is_plain_container and not item.is_plain_container
     if item.repeat == 1 and not (says_less and inner.repeat == 1):
@@ -165,10 +168,10 @@ def _chain(layers: list[TreeItem], holder: TreeItem) -> TreeItem:
 
 
 def _listed(layers: list[TreeItem], *, types: bool) -> str:
-    """List labels or types, as in `conv › bn › relu +1`. An Identity is counted, not named."""
-    named = [layer for layer in layers if layer.type != "Identity"][:_MOST_NAMED]
-    text = " › ".join(layer.type if types and layer.type else layer.label for layer in named)
-    return f"{text} +{len(layers) - len(named)}" if len(named) < len(layers) else text
+    """List labels or types, as in `conv › bn › relu › 1 more`."""
+    names = [layer.type if types and layer.type else layer.label for layer in layers]
+    more = [f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
+    return " › ".join(names[:_MOST_NAMED] + more)
 
 
 def _merged(

@@ -113,8 +113,11 @@ class TreeBuilder:
                     hidden_bytes += nodes[at].activation_bytes
                     own = own.plus(Measured.of(nodes[at]))
             if inner is not None:
-                children.append(self._call(inner, module.path))
-                position = calls[inner].stop
+                child, position = self._call(inner, module.path), calls[inner].stop
+                if self._has_only_hidden_layers(inner, child):
+                    own = own.plus(child.measured)
+                else:
+                    children.append(child)
         extras = self._leftovers(module, module.path) if is_first else []
         if hidden_bytes or own is not UNMEASURED:
             extras.append(self._rest(module, hidden_bytes, own, is_the_model=index == 0))
@@ -125,14 +128,24 @@ class TreeBuilder:
         if item.holds_alarm and index > 0:
             _take_common_alarm(item)
 
+    def _has_only_hidden_layers(self, index: int, item: TreeItem) -> bool:
+        """Whether the call has only layers that the dataflow leaves out, and nothing to count."""
+        if item.has_steps or item.params or item.activation_bytes or item.alarm:
+            return False
+        call = self._graph.calls[index]
+        return any(node.does_nothing for node in self._graph.nodes[call.start : call.stop])
+
     def _rest(
         self, module: Module, nbytes: int, measured: Measured, *, is_the_model: bool
     ) -> TreeItem:
         """The item for what a call does besides its visible steps."""
-        label = "Python, copies, views" if self._graph.timing else "copies, casts, masks"
+        label, examples = "hidden ops", "copies, casts, masks"
         if is_the_model and measured.saved_bytes:
-            label = "the loss, copies"
-        item = TreeItem("rest", label, "", module.path, activation_bytes=nbytes, measured=measured)
+            label, examples = "the loss, hidden ops", ""
+        elif self._graph.timing:
+            label, examples = "Python, hidden ops", ""
+        item = TreeItem("rest", label, examples, module.path)
+        item.activation_bytes, item.measured = nbytes, measured
         if measured is not UNMEASURED:
             item.is_notable = measured.share_of(self._all_measured) > _NOTABLE_SHARE
         return item

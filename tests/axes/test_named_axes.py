@@ -132,6 +132,31 @@ def test_a_window_has_pieces():
     assert s.formulas["macs"](B=1, T=1000) == 1000 * (192 + 16 * 1000)
 
 
+def formula_lines(model, length):
+    lines = summary(model, ("B", "T"), axes={"T": length}).render(width=200).splitlines()
+    return [line[12:] for line in lines if line.startswith(("Formula", "Shapes hold"))]
+
+
+def test_a_range_is_printed_only_where_the_model_changes():
+    assert ["for" in line for line in formula_lines(Attention(), 16)] == [False] * 3
+    ends = {line.rpartition("for ")[2] for line in formula_lines(Attention(positions=200), 16)}
+    assert ends == {"T up to 200"}
+
+
+def test_any_batch_is_known_beyond_a_window():
+    s = summary(Attention(window=100), ("B", "T"), axes={"T": 128})
+    assert s.formulas["cache_bytes"](B=1000, T=4096) == 1000 * 100 * 64
+    assert "Cache = 6.40k·B bytes, for T from 128\n" in s.render(width=80)
+
+
+def test_only_leading_terms_are_printed():
+    model = Fn(lambda m, x: m.wide(x) + m.small(m.row).sum(), wide=nn.Linear(4, 4000))
+    model.small, model.row = nn.Linear(2, 3), torch.ones(2)
+    s = summary(model, ("B", "T", 4))
+    assert "MACs ≈ 16.0k·B·T\n" in s.render(width=80)
+    assert s.formulas["macs"].exact == "16000·B·T+6"
+
+
 def test_a_table_of_positions_ends_the_range():
     macs = summary(Attention(positions=200), ("B", "T"), axes={"T": 16}).formulas["macs"]
     assert macs(B=1, T=200) == 200 * (192 + 16 * 200)

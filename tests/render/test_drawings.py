@@ -34,7 +34,7 @@ def lane_edges(lines):
         return lines[y][x] if y >= 0 and 0 <= x < len(lines[y]) else " "
 
     def dot_above(y, x):
-        while at(y - 1, x) in "│├┤┼":
+        while at(y - 1, x) in "│├┤┼─":  # a horizontal line passes over the lane
             y -= 1
         return {y - 1} if at(y - 1, x) in "●○◆" else set()
 
@@ -44,7 +44,7 @@ def lane_edges(lines):
             sources = dot_above(y, dot.start())
             for joint in re.finditer("[├┤┼╰╯┴]", re.match(LANES, line)[0]):
                 between = line[slice(*sorted((dot.start(), joint.start())))]
-                assert " " not in between
+                assert not {" ", "│"} & set(between)
                 sources |= dot_above(y, joint.start())
             edges |= {(source, y) for source in sources}
     return edges
@@ -89,7 +89,7 @@ def box_edges(lines):
 
 
 def table_body(s, width):
-    lines = s.render(width=width, lanes=True, columns=["memory"]).splitlines()
+    lines = s.render(width=width, lanes=True, columns=["activations"]).splitlines()
     return lines[3 : 3 + len(s._view.rows)]
 
 
@@ -102,7 +102,7 @@ def numbered(s):
 
 @given(model=wired_models(), depth=st.integers(1, 3), fold=st.booleans(), tight=st.booleans())
 def test_lanes(model, depth, fold, tight):
-    s = summary(model, (1, 4), depth=depth, fold=fold, columns=["memory"])
+    s = summary(model, (1, 4), depth=depth, fold=fold, columns=["activations"])
     with mock.patch.object(fitting, "_COMPACTIONS", [fitting.Compaction(tight=tight)]):
         body = s.render(width=200, lanes=True).splitlines()[3 : 3 + len(s._view.rows)]
     assert lane_edges(body) == set(s._view.wires)
@@ -111,7 +111,7 @@ def test_lanes(model, depth, fold, tight):
 def test_a_tensor_that_many_blocks_read_is_named_at_each():
     wiring = [[0], [0], *([1, i] for i in range(2, 12))]
     model = Wired(wiring, nested={1, 3, 6, 7, 10})  # so that its layers do not fold
-    s = numbered(summary(model, (1, 4), columns=["memory"], depth=1))
+    s = numbered(summary(model, (1, 4), columns=["activations"], depth=1))
     table = s.render(width=200).splitlines()[3 : 3 + len(s._view.rows)]
     assert {source for source, _ in named_edges(table)} == {1}
     assert lane_edges(table) | named_edges(table) == set(s._view.edges)

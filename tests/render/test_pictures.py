@@ -69,7 +69,7 @@ def test_windows(format):
         nn.Conv2d(1, 1, (1, 7), 2), nn.MaxPool2d(3, 1), nn.Conv2d(1, 1, 1, (1, 2))
     )
     text = summary(model, (1, 1, 16, 16)).render(format, width=100)
-    assert all(window in text for window in ("(1×7, stride 2)", "(3×3)", "(1×1, stride 1×2)"))
+    assert all(window in text for window in ("1×7, stride 2", "3×3", "1×1, stride 1×2"))
 
 
 @pytest.mark.parametrize("format", ["dot", "mermaid", "volumes"])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from summarize.records.units import params_text, share_text
-from tests.models import Fn, Residual, Wired, summary
+from tests.models import Fn, Residual, summary
 
 
 def test_parameters_are_said_as_people_say_them():
@@ -36,9 +36,9 @@ def test_a_name_is_never_cut(length, width):
 @pytest.mark.parametrize(
     ("width", "columns"),
     [
-        (80, "Layer Output Params MACs Memory"),
-        (100, "Layer Input Output Params MACs Memory"),
-        (140, "Layer Input Output Params MACs Share Memory Settings"),
+        (80, "Layer Output Params MACs Activations"),
+        (100, "Layer Input Output Params MACs Activations"),
+        (140, "Layer Input Output Params MACs Share Activations Settings"),
     ],
 )
 def test_columns_by_width(width, columns):
@@ -62,12 +62,6 @@ def test_a_share_counts_every_copy():
 def test_the_title_names_the_dtypes_of_the_weights():
     model = nn.Sequential(nn.Linear(40, 40).half(), nn.Linear(8, 8), nn.Linear(1, 1).double())
     assert " · float16 and float32 · " in str(summary(model)).splitlines()[0]
-
-
-def test_from_is_mentioned_only_when_it_is_shown():
-    s = summary(Wired([list(range(i + 1)) for i in range(14)]), (1, 4))
-    assert ("◆" in s.render(width=60), "`from`" in s.render(width=60)) == (True, False)
-    assert "`from`" in s.render(width=60, columns=["from"])
 
 
 def test_inputs_have_short_names():

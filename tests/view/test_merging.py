@@ -45,7 +45,7 @@ def test_chains_share_a_row_only_when_rows_are_short():
     assert names(summary(model(2), (2, 1, 4)))[1:-1] == list("012345")
     s = summary(model(20), (2, 1, 4))
     assert names(s)[1:-1] == [f"{n}–{n + 2}" for n in range(0, 60, 3)]
-    assert "Conv1d › BatchNorm1d › ReLU" in s.render(width=80)
+    assert "Conv1d kernel 1 › BatchNorm1d › ReLU" in s.render(width=80)
     assert len(names(s.view(depth=1))) == 62
 
 

@@ -24,9 +24,7 @@ from summarize.capture.recording.recorder import Recorder, tensor_info
 from summarize.engine.dataflow import Step
 from summarize.engine.shape_mode import ShapeMode
 from summarize.records.graph import Call, Graph, Node, Origin, TensorInfo
-from summarize.records.messages import (
-    Message,
-)
+from summarize.records.messages import Message
 from summarize.records.paths import UniqueNames, join_path
 
 # They only rearrange, but a reader looks for them.
@@ -160,7 +158,18 @@ class _RecordMaker:
             ops,
             step.arguments,
             self._names_of(step.given, path) if step.given else (),
+            does_nothing=is_layer and _does_nothing(step),
         )
+
+
+def _does_nothing(layer: Step) -> bool:
+    """Whether the layer only hands its one input on, as dropout does in eval mode."""
+    if layer.activation_bytes or layer.weights or not len(layer.inputs) == len(layer.outputs) == 1:
+        return False
+    return layer.inputs[0].shape == layer.outputs[0].shape and all(
+        step.returns_input and not (step.computes or step.uncounted)
+        for step in layer.ops or [layer]
+    )
 
 
 def _is_bookkeeping(step: Step, carries_signal: bool) -> bool:

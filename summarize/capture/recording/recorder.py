@@ -292,6 +292,7 @@ class Recorder:
 
     def _passed_through(self, tensor: Tensor, state: TensorState, step: Step) -> Tensor:
         """What to hand on for a step that returned its input."""
+        step.returns_input = True
         if state.weight is not None or (step.kind == "op" and step.type in MAY_RETURN_SELF):
             return tensor  # code may rely on `x.to(dtype) is x`
         has_plain_views = isinstance(tensor, ShapeTensor) or is_ordinary(tensor)

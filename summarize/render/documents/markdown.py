@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from html import unescape
 
-from summarize.render import captions, cells
+from summarize.render import captions, cells, legend
 from summarize.render.alarms import alarms
 from summarize.render.formats import draw, fenced
 from summarize.render.names import guide, tagged_name
@@ -21,11 +22,16 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 def render(view: View, page: Page, *, graph: bool = False, source: bool = False) -> str:
     layers = [_layer(row, page) for row in view.rows]
-    facts = [*captions.totals(view), *(("Note", note) for note in view.graph.note_texts)]
+    rows, is_number = cells.document_table(view, layers, lambda text: escape(text, page))
+    drawn = pipe_table(rows, is_number)
+    facts = captions.totals(view)
+    if marks := legend.legend_text(view, page, unescape(drawn).replace("\\", "")):
+        facts.append((legend.LABEL, marks))
+    facts += [("Note", note) for note in view.graph.note_texts]
     blocks = [
         heading(view.graph.modules[0].type, captions.title_details(view), page),
         *(f"> {escape(alarm, page)}" for alarm in alarms(view.graph)),
-        pipe_table(*cells.document_table(view, layers, lambda text: escape(text, page))),
+        drawn,
         fact_list(facts, page),
     ]
     if graph:

@@ -25,7 +25,7 @@ _SCRIPTS = (
 
 
 def render(view: View, page: Page, *, inline: bool = False, source: bool = False) -> str:
-    record = page_data(view, page, source=source)
+    record = page_data(view.with_all_layers(), page, source=source)
     data = json.dumps(record, separators=(",", ":"), ensure_ascii=False)
     attribute = escape(data, quote=False).replace("'", "&#39;")
     fragment = (

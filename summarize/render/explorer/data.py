@@ -33,14 +33,14 @@ from summarize.view.tree_item import TreeItem
 _MEASURES: tuple[tuple[str, str, Callable[[int], str]], ...] = (
     ("parameters", "params", params_text),
     ("MACs", "MACs", count_text),
-    ("memory", "of outputs", bytes_text),
+    ("activations", "of outputs", bytes_text),
     ("time", "", lambda microseconds: seconds_text(microseconds / 1e6)),
 )
 _NAMED = ("module", "idle")  # the kinds of item that a path names
 _COLUMNS = (
     "params",
     "macs",
-    "memory",
+    "activations",
     "time",
     "output",
     "mean",
@@ -49,9 +49,9 @@ _COLUMNS = (
     "backward",
     "saved",
 )
-_LEFT_TO_RIGHT = "output params macs memory saved time backward mean std grad".split()
+_LEFT_TO_RIGHT = "output params macs activations saved time backward mean std grad".split()
 # The columns of the explorer's tree, the most important first: without and with recorded values.
-_FIGURES_BY_NEED = ("params", "output", "macs", "memory")
+_FIGURES_BY_NEED = ("params", "output", "macs", "activations")
 _VALUES_BY_NEED = ("grad", "std", "mean", "output", "params")
 
 
@@ -213,7 +213,7 @@ def _facts(item: TreeItem) -> dict[str, str]:
         "Trainable": f"{item.trainable:,}" if item.trainable != item.params else "",
         "Weights": ", ".join(weights),
         "MACs": cells.exact_text(item.macs) if has_exact_macs else cells.macs_text(item),
-        "Memory": cells.memory_text(item),
+        "Activations": cells.memory_text(item),
         "Time": seconds_text(seconds) if (seconds := item.measured.seconds) else "",
         "Backward": seconds_text(seconds) if (seconds := item.measured.backward_seconds) else "",
         "Copies": f"{item.repeat}; the figures are of one" if item.repeat > 1 else "",

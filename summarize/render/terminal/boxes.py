@@ -34,8 +34,9 @@ def render(view: View, page: Page) -> list[Line]:
         whole = drawing.fit()
         if whole and whole.width <= page.width:
             notes = [] if narrowed is view else ["Some modules are closed to fit the width."]
-            closing = captions.closing_lines(view, page, *notes)
-            return captions.heading_lines(view, page) + drawing.paint(whole) + closing
+            body = drawing.paint(whole)
+            closing = captions.closing_lines(narrowed, page, body, notes)
+            return captions.heading_lines(view, page) + body + closing
         to_close = _widest_frames(narrowed, whole, page.width)
         if not to_close:
             break

@@ -1,7 +1,8 @@
 """Chooses the table's columns for a page's width, and what is shortened to make room for them.
 
-First the spacing and the lanes get tighter, then parameter counts are rounded, and then types lose
-their common prefix. Last, `Margin.lines` drops a row's type or gives the row a second line.
+First the spacing and the lanes get tighter, then parameter counts are rounded, then the longest
+names lose their settings, and then types lose their common prefix. Last, `Margin.lines` drops a
+row's type or gives the row a second line.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ PROSE = ("settings", "from")  # these may be cut short; names, numbers and shape
 _LEAST_PROSE, _LEAST_NAMES, _LEAST_NAMES_BESIDE_INPUT = 20, 18, 30
 # A column that is expected at this width or less is kept even if some rows then need two lines.
 _ESSENTIAL_UP_TO = 96
-_LEFT_TO_RIGHT = "input output params macs share memory saved time backward".split()
+_LEFT_TO_RIGHT = "input output params macs share activations saved time backward".split()
 _LEFT_TO_RIGHT += "min max mean std zeros histogram grad settings".split()
 # The columns, the most important first, without and with recorded values. Each has the page width
 # from which it is expected, so that other things are shortened to make room for it.
@@ -29,12 +30,12 @@ _FIGURES = {
     "output": 0,
     "params": 0,
     "macs": 0,
-    "memory": 0,
+    "activations": 0,
     "input": 96,
     "share": 116,
     "settings": 124,
 }
-_BESIDE_MEASURED = {"output": 0, "macs": 0, "params": 100, "memory": 110, "input": 130}
+_BESIDE_MEASURED = {"output": 0, "macs": 0, "params": 100, "activations": 110, "input": 130}
 _VALUES = {"output": 0, "grad": 0, "std": 0, "mean": 0, "histogram": 96}
 _VALUES |= dict.fromkeys("params zeros max min macs".split(), 100)
 
@@ -78,32 +79,38 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
         return Margin(view, page, lanes, tight=tight, short=short)
 
     @cache
-    def column(name: str, rounded: bool, detailed: bool = False) -> Column:
+    def texts_of(name: str, rounded: bool, detailed: bool) -> list[str]:
         texts = cells.column_cells(view, name, detailed=detailed, rounded=rounded)
-        texts = [cells.COLUMNS[name].title, *map(page.text, texts)]
-        return Column(name, texts, max(map(cell_width, set(texts))))
+        return [cells.column_title(view, name), *map(page.text, texts)]
+
+    def column(name: str, compaction: Compaction, detailed: bool = False) -> Column:
+        texts = texts_of(name, compaction.rounded and name == "params", detailed)
+        width = max(map(cell_width, set(texts[1:])), default=0)
+        overhang = 1 if compaction.tight and cells.COLUMNS[name].is_number else 0
+        return Column(name, texts, max(width, len(texts[0]) - overhang))
 
     asked = view.options.columns
     if asked is None:
         expected = _default_columns(view, page)
-        wanted = [name for name in expected if any(column(name, False).cells[1:])]
+        wanted = [name for name in expected if any(texts_of(name, False, False)[1:])]
     else:
         wanted = sorted(asked, key=lambda name: name in PROSE)
         expected = dict.fromkeys(wanted, 0)
     for names, compaction, may_wrap in _plans(wanted, expected, page.width):
         left = margin(compaction.tight, compaction.short)
-        columns = {name: column(name, compaction.rounded and name == "params") for name in names}
+        columns = {name: column(name, compaction) for name in names}
         least = {
             n: min(c.width, _LEAST_PROSE) if n in PROSE else c.width for n, c in columns.items()
         }
         room = page.width - left.gutter_width - sum(least.values()) - GAP * len(names)
-        if room >= (min(left.needed, _least_names(names)) if may_wrap else left.needed):
+        enough = left.needed if compaction.rounded else left.wanted
+        if room >= (min(enough, _least_names(names)) if may_wrap else enough):
             break
-    name_width = max(min(left.needed, room), 1)
+    name_width = max(min(left.wanted, room), 1)
     spare = room - name_width
     for name in ("output", "input", *PROSE):  # what is left goes to fuller cells
         if name in columns:
-            full = column(name, False, True)
+            full = column(name, compaction, detailed=True)
             width = min(full.width, least[name] + spare) if name in PROSE else full.width
             kept_for_settings = _LEAST_PROSE if name not in PROSE and "settings" in names else 0
             if width - least[name] <= spare - kept_for_settings:

@@ -11,7 +11,7 @@ _ASCII = str.maketrans("●○◆◇│─├┤┼╰╯┴", "*o#@|-+++'''")
 
 @lru_cache(maxsize=1024)
 def draw_lanes(row: LaneRow, dot: str, *, tight: bool, ascii: bool) -> str:
-    """Draw one row's lanes. A lane that the horizontal line merely crosses stays unbroken."""
+    """Draw one row's lanes. The horizontal line passes over those that the row does not read."""
     joined = row.tapped | row.ended | ({row.column} if row.column is not None else set())
     left, right = min(joined, default=-1), max(joined, default=-1)
     glyphs = []
@@ -22,10 +22,10 @@ def draw_lanes(row: LaneRow, dot: str, *, tight: bool, ascii: bool) -> str:
             glyphs.append({left: "├", right: "┤"}.get(column, "┼"))
         elif column in row.ended:
             glyphs.append({left: "╰", right: "╯"}.get(column, "┴"))
-        elif column in row.passing:
-            glyphs.append("│")
+        elif left < column < right:
+            glyphs.append("─")
         else:
-            glyphs.append("─" if left < column < right else " ")
+            glyphs.append("│" if column in row.passing else " ")
         if not tight:
             glyphs.append("─" if left <= column < right else " ")
     text = "".join(glyphs)

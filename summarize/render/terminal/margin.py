@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from summarize.render import names
 from summarize.render.page import Line, Page, Span, cell_width
 from summarize.render.palette import COLOURS, family
+from summarize.render.settings import defining_settings
 from summarize.render.terminal.gutter import draw_lanes
 from summarize.view import View
 from summarize.view.layout.lanes import LaneRow
@@ -26,6 +27,7 @@ class Name(NamedTuple):
 
 
 _NOTHING: Span = ("", "")
+_WITH_EXAMPLES = ("ops", "rest")
 
 
 def width_of(spans: Iterable[Span]) -> int:
@@ -35,38 +37,49 @@ def width_of(spans: Iterable[Span]) -> int:
 class Margin:
     """Draws each row's margin: with less spacing if `tight`, and shorter types if `short`.
 
-    `needed` is the width at which all names fit, and `useful` that at which nothing is left out.
+    `needed` is the width at which all names fit, `wanted` that at which their settings do too, and
+    `useful` that at which nothing is left out.
     """
 
     def __init__(
         self, view: View, page: Page, lanes: list[LaneRow], *, tight: bool, short: bool
     ) -> None:
         self._view, self._page, self._lanes, self._tight = view, page, lanes, tight
-        self._short = names.Shortener(view) if short else None
+        self.shortener = names.TypeShortener(view) if short else None
         self._reads = names.named_reads(view) if lanes else {}
         self._loop_lines = self._draw_loop_lines() if lanes else {}
         self._gutter = [self._draw(lane, self._dot(at)) for at, lane in enumerate(lanes)]
         self.gutter_width = max(map(len, self._gutter), default=0)
         self.header = " Layer" if lanes else "Layer"
         self._names = [self._name(at) for at in range(len(view.rows))]
+        self._with_settings = [
+            self._name(at, settings) if (settings := defining_settings(row)) else self._names[at]
+            for at, row in enumerate(view.rows)
+        ]
+        self.needed, self.wanted = self._widest(self._names), self._widest(self._with_settings)
+        self.useful = max([self.wanted, *map(width_of, self._names)])
+
+    def _widest(self, row_names: list[Name]) -> int:
         # The examples after a count of ops are not worth a column.
         widths = [
-            width_of(name._replace(type=_NOTHING) if row.item.kind == "ops" else name)
-            for name, row in zip(self._names, view.rows)
+            width_of(name._replace(type=_NOTHING) if row.item.kind in _WITH_EXAMPLES else name)
+            for name, row in zip(row_names, self._view.rows)
         ]
-        self.needed = max([len(self.header), *widths])
-        self.useful = max([self.needed, *map(width_of, self._names)])
+        return max([len(self.header), *widths])
 
     def lines(self, at: int, room: int) -> tuple[list[Line], int]:
         """Return the row's lines, and the index of the one that leaves room for the figures.
 
-        If the name is wider than `room`, its type is dropped or it takes more lines.
+        If the name is wider than `room`, its type or its settings go, or it takes more lines.
         """
+        for choice in self._choices_with_settings(at):
+            if width_of(choice) <= room:
+                return [self._line(at, list(choice))], 0
         name, item = self._names[at], self._view.rows[at].item
-        while item.kind == "ops" and width_of(name) > room and "," in name.type[0]:
+        while item.kind in _WITH_EXAMPLES and width_of(name) > room and "," in name.type[0]:
             name = name._replace(type=(name.type[0].rpartition(",")[0], name.type[1]))
         if item.kind == "chain" and width_of(name) > room and "›" in item.type:
-            brief = f" {item.children[0].type} +{len(item.children) - 1}"
+            brief = f" {item.children[0].type} › {len(item.children) - 1} more"
             name = name._replace(type=(self._page.text(brief), name.type[1]))
         bare = name._replace(type=_NOTHING)
         if width_of(name) <= room:
@@ -82,7 +95,7 @@ class Margin:
         lines = [self._line(at, first), *(self._line(at, line, below=True) for line in rest)]
         return [*lines, self._line(at, [], below=True)], len(lines)
 
-    def _name(self, at: int) -> Name:
+    def _name(self, at: int, settings: str = "", *, with_type: bool = True) -> Name:
         row, text = self._view.rows[at], self._page.text
         item, colour = row.item, COLOURS[family(row.item)].terminal
         inactive = item.kind in ("rest", "more") or NEVER_RAN in item.tags
@@ -93,18 +106,30 @@ class Margin:
             style = colour
         else:
             style = "bold" if row.is_open else ""
+        type_style = "dim" if is_op or item.kind == "rest" else colour
         label, kind = item.label, item.type
-        if self._short:
-            label, kind = self._short.label(item), self._short.type(item)
+        if self.shortener:
+            label, kind = names.short_label(item), self.shortener.shorten(kind)
+        if settings:
+            label, kind = names.with_settings(label, kind if with_type else "", settings)
         reads, tags = self._reads.get(at), names.tags_text(row)
         return Name(
             (text(self._guide(at)), "dim"),
             (text(label), style),
-            (text(f" {kind}") if kind else "", "dim" if is_op else colour),
+            (text(names.type_separator(item) + kind) if kind else "", type_style),
             (text(f" ×{item.repeat}") if item.repeat > 1 else "", "bold"),
             (text(f" {reads}") if reads else "", "cyan"),
             (text(f" {tags}") if tags else "", "bold red" if item.alarm else "dim"),
         )
+
+    def _choices_with_settings(self, at: int) -> Iterator[Name]:
+        """The row's name with its settings, and then shorter ways to keep them."""
+        row = self._view.rows[at]
+        yield self._with_settings[at]
+        if settings := defining_settings(row):
+            yield self._name(at, defining_settings(row, brief=True))
+            if names.is_descriptive(row.item) and "›" not in row.item.type:
+                yield self._name(at, settings, with_type=False)
 
     def _guide(self, at: int) -> str:
         row, gap = self._view.rows[at], "" if self._tight else " "

@@ -16,7 +16,7 @@ from summarize.view import View
 from summarize.view.source import Listing, Shapes, costs, listings
 from summarize.view.statements import Statement
 
-_COSTS_FROM_WIDTH, _COSTS_WIDTH = 120, 18
+_COSTS_FROM_WIDTH, _COSTS_WIDTH = 120, 21
 _MOST_TENSORS, _LINES_BEFORE_AN_ERROR = 4, 12
 _FAILS = "fails here"
 _TOKEN = re.compile(r"""(#.*)|("[^"]*"|'[^']*')|(\b\d[\w.]*)|(\w+)|(\W)""")
@@ -90,8 +90,10 @@ def _aligned(graph: Graph, found: Listing, rows: list[_Row], page: Page) -> list
         line.append((" " * (start - used), ""))
         line.append((pad(shapes, end - start), "bold red" if shapes == _FAILS else style))
         if has_costs and row.statement:
-            figures = ("MACs", "Memory") if row is rows[0] else _costs(graph, found, row.statement)
-            line.append((f"{figures[0]:>8}{figures[1]:>10}", "dim"))
+            figures = (
+                ("MACs", "Activations") if row is rows[0] else _costs(graph, found, row.statement)
+            )
+            line.append((f"{figures[0]:>8}{figures[1]:>13}", "dim"))
         lines.append(line)
     return lines
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from summarize.render import captions, cells
-from summarize.render.page import Line, Page, pad
+from summarize.render.page import Line, Page, pad, plain
 from summarize.render.terminal.fitting import GAP, PROSE, Column, fit
 from summarize.render.terminal.margin import width_of
 from summarize.view import View, build_view
@@ -30,7 +30,6 @@ def _table(view: View, page: Page, lanes: bool | None) -> list[Line]:
     has_lanes = not is_plain_chain(view) if lanes is None else lanes
     laid = lay_out_lanes(view, max(3, page.width // 10)) if has_lanes else []
     margin, name_width, columns, dropped = fit(view, page, laid)
-    shown = [column.name for column in columns]
     padded = [_padded(column, page) for column in columns]
 
     def with_figures(left: Line, at: int) -> Line:
@@ -50,21 +49,23 @@ def _table(view: View, page: Page, lanes: bool | None) -> list[Line]:
             lines, figures = margin.lines(at, name_width)
             lines[figures] = with_figures(lines[figures], at + 1)
             body += lines
-    notes = []
+    notes = [f"There is no room for the column {', '.join(dropped)}."] if dropped else []
+    marks = []
     if any(lane.has_undrawn_sources for lane in laid):
-        listed = " The `from` column names all." if "from" in shown else ""
-        notes.append(f"◆ marks a step with more sources than there are lanes for.{listed}")
-    if dropped:
-        notes.append(f"There is no room for the column {', '.join(dropped)}.")
+        marks.append("◆: reads more than there are lanes for")
+    if margin.shortener and (example := margin.shortener.example_in(plain(body))):
+        marks.append(example)
     heading = captions.heading_lines(view, page)
-    return (heading + body if body else heading[:-1]) + captions.closing_lines(view, page, *notes)
+    closing = captions.closing_lines(view, page, body, notes, marks)
+    return (heading + body if body else heading[:-1]) + closing
 
 
 def _padded(column: Column, page: Page) -> dict[str, str]:
     """Map each distinct cell of a column to its text at the column's width."""
     is_prose, is_number = column.name in PROSE, cells.COLUMNS[column.name].is_number
+    if is_number:  # its title may reach into the gap
+        return {text: pad(text, GAP + column.width, right=True) for text in set(column.cells)}
     return {
-        text: " " * GAP
-        + pad(page.shorten(text, column.width) if is_prose else text, column.width, is_number)
+        text: " " * GAP + pad(page.shorten(text, column.width) if is_prose else text, column.width)
         for text in set(column.cells)
     }

@@ -32,7 +32,7 @@ def render(view: View, page: Page) -> list[Line]:
         draw=style, traverse=Traversal(get_children=children.__getitem__, get_text=label)
     )
     body: list[Line] = [[(line, "")] for line in draw.render(None)[1:]]
-    return captions.heading_lines(view, page)[:-1] + body + captions.closing_lines(view, page)
+    return captions.heading_lines(view, page)[:-1] + body + captions.closing_lines(view, page, body)
 
 
 def _label(row: Row, page: Page) -> str:

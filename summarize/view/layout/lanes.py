@@ -45,21 +45,26 @@ def lay_out_lanes(view: View, most: int) -> list[LaneRow]:
             last_reader[source] = max(target, last_reader.get(source, 0))
     lanes: dict[int, int] = {}
     laid: list[LaneRow] = []
+    dead_ends: set[int] = set()  # below a dot that has no lane, another would look connected to it
     for index, row in enumerate(view.rows):
         if not row.is_vertex:
             live = frozenset(lanes.values())
             laid.append(LaneRow(None, live, below=live))
+            dead_ends = set()
             continue
         sources = [s for s in view.sources_of.get(index, ()) if s not in view.named]
         drawn = [source for source in sources if (source, index) not in undrawn]
         ended = {lanes.pop(source) for source in drawn if last_reader[source] == index}
         tapped = {lanes[source] for source in drawn if source in lanes}
-        # Straight below another step, it would look connected to it.
-        taken = {*lanes.values(), laid[-1].column if laid else None}
+        taken = {*lanes.values(), *dead_ends}
         column = min(ended) if ended else next(c for c in range(len(taken) + 1) if c not in taken)
         passing = frozenset(lanes.values()) - tapped
         if index in last_reader:
             lanes[index] = column
+        joined = {column, *ended, *tapped}
+        dead_ends = {crossed for crossed in dead_ends if min(joined) < crossed < max(joined)}
+        if index not in last_reader:
+            dead_ends.add(column)
         below = frozenset(lanes.values())
         laid.append(
             LaneRow(column, passing, frozenset(tapped), frozenset(ended), drawn != sources, below)
