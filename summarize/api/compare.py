@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 from summarize.api.result import Summary, graph_of
 from summarize.api.several import summaries_of
 from summarize.api.summary import InputSize
 from summarize.api.targets import Model
+from summarize.records.units import listing
 from summarize.render.documents.spreadsheet import plain_shapes
-from summarize.render.reports.comparison import Comparison, Entry
+from summarize.render.reports.comparison import COLUMNS, Comparison, Entry, Value
 
 
 def compare(
     summaries: Mapping[str, Summary | Model] | Iterable[tuple[str, Summary | Model] | Model],
     input_size: InputSize | None = None,
+    *,
+    columns: Iterable[str] | str | None = None,
+    extra: Mapping[str, Mapping[str, object] | Iterable[object]] | None = None,
     **options: Any,
 ) -> Comparison:
     """One row for each summary, model or target. `input_size` and the options go to `summary`.
 
     A dict gives the rows their names, and so do pairs, in which a name may appear twice. In a plain
     list, a target goes by its text and a model by its class.
+
+    `columns` chooses from input, params, trainable, active, macs, flops, time, backward, weights,
+    activations and peak. `extra` adds columns of your own, which `columns` may place by their
+    titles: `{"Top-1": [76.1, 80.4]}`, or with the values in a dict by the rows' names.
     """
     is_one = isinstance(summaries, (Summary, str)) or callable(summaries)
     if is_one or not isinstance(summaries, Iterable):
@@ -31,8 +40,38 @@ def compare(
     if not items:
         raise ValueError("there is nothing to compare")
     names, models = zip(*map(_named, items))
+    own = {str(title): _values(title, given, names) for title, given in dict(extra or {}).items()}
+    titles = None if columns is None else _titles(columns, own)
     found = summaries_of(models, {"input_size": input_size, **options})
-    return Comparison(tuple(map(_entry, names, found)))
+    return Comparison(tuple(map(_entry, names, found)), titles, tuple(own.items()))
+
+
+def _titles(columns: Iterable[str] | str, own: Collection[str]) -> tuple[str, ...]:
+    """The titles of the columns with these names. `own` are the titles of the user's columns."""
+    known = COLUMNS | {"model": "Model"} | {title.lower(): title for title in own}
+    names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else columns
+    try:
+        return tuple(known[str(name).lower()] for name in names)
+    except KeyError as error:
+        choices = ", ".join([*COLUMNS, *own])
+        raise ValueError(f"unknown column {error}; choose from {choices}") from None
+
+
+def _values(title: str, given: object, names: tuple[str, ...]) -> tuple[Value, ...]:
+    """A user's column, with one plain value for each row."""
+    if str(title).lower() in {*COLUMNS, *(field.name for field in fields(Entry))}:
+        raise ValueError(f"there is a column {title!r} already; give yours another title")
+    if isinstance(given, Mapping):
+        if unknown := [name for name in given if name not in names]:
+            rows = listing(names, 8)
+            raise ValueError(f"{title!r} has a value for {unknown[0]!r}, but the rows are {rows}")
+        given = [given.get(name) for name in names]
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise TypeError(f"{title!r} needs a list of values, or a dict by the rows' names")
+    values = [each.item() if hasattr(each, "item") else each for each in given]  # as of a tensor
+    if len(values) != len(names):
+        raise ValueError(f"{title!r} has {len(values)} values for {len(names)} rows")
+    return tuple(x if x is None or type(x) in (int, float) else str(x) for x in values)
 
 
 def _named(item: Any) -> tuple[str, Any]:
@@ -60,5 +99,7 @@ def _entry(name: str, s: Summary) -> Entry:
         s.macs_exact,
         graph.guessed,
         graph.note_texts,
+        {True: "train", False: "eval", None: None}[graph.modules[0].training],
         graph.timing,
+        any(node.uncounted for node in graph.nodes),
     )

@@ -12,6 +12,7 @@ from summarize.cli.values import (
     checked,
     parse_assignment,
     parse_budget,
+    parse_column,
     parse_size,
     parse_whole_number,
 )
@@ -49,7 +50,7 @@ examples:
   summarize check net.py:Net -i 2x128:int64 --causal
   summarize annotate net.py:Net -i BxT:int64 --diff
   summarize diff --base main net.py:Net -i 1x3x32x32 --max-params 25M
-  summarize compare timm:resnet50 timm:convnext_tiny -o models.tex
+  summarize compare timm:resnet50 timm:convnext_tiny --columns params,flops -o models.tex
 """
 
 VIEW_OPTIONS = ("depth", "fold", "focus", "columns", "bookkeeping")
@@ -145,7 +146,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add(
         "--columns",
         metavar="A,B",
-        help="input, output, params, trainable, macs, memory, time, settings, from",
+        help="such as output,params,settings; for compare, such as params,flops,peak",
+    )
+    add(
+        "--extra",
+        action="append",
+        type=parse_column,
+        metavar="TITLE=A,B",
+        help="for compare: a column of your own, with a value for each row",
     )
     add("--bookkeeping", action="store_const", const=True, help="show views, casts and masks too")
 
@@ -276,9 +284,12 @@ def _refuse_options_without_effect(parser: _Parser, arguments: argparse.Namespac
         parser.error("--fit takes either a budget, as in --fit 24GiB, or --gpu")
     if arguments.vary and not arguments.fit:
         parser.error("--vary goes with --fit")
-    if (verb or (for_memory and not arguments.layers)) and (
-        options := flags(*VIEW_OPTIONS, *DRAWING_OPTIONS)
-    ):
+    if verb != "compare" and arguments.extra:
+        parser.error("--extra goes with compare")
+    options = flags(*VIEW_OPTIONS, *DRAWING_OPTIONS)
+    if verb == "compare" and arguments.columns:
+        options.remove("--columns")
+    if options and (verb or (for_memory and not arguments.layers)):
         parser.error(f"{options[0]} is for a summary, not for {verb or '--train or --fit'}")
     if ((arguments.check and verb != "annotate") or arguments.name) and not arguments.update:
         parser.error("--check and --name go with --update README.md")

@@ -42,7 +42,8 @@ def run(arguments: Namespace) -> bool:
 
 def _check_output_options(arguments: Namespace) -> None:
     """Raise now for the mistakes that we can see without waiting for torch to load."""
-    ViewOptions(**given(arguments, *VIEW_OPTIONS))
+    if arguments.verb != "compare":
+        ViewOptions(**given(arguments, *VIEW_OPTIONS))
     if arguments.output:
         format_for(arguments.output, arguments.format)
     elif arguments.format:
@@ -103,7 +104,8 @@ def _compare(arguments: Namespace) -> bool:
     for row in rows:
         name = row.target.name if names_differ and row.target.name else str(row.target)
         named.append((f"{name} {row.variant.label}".rstrip(), row.summary))
-    passed = [write_result(summarize.compare(named), arguments)]
+    table = summarize.compare(named, columns=arguments.columns, extra=dict(arguments.extra or ()))
+    passed = [write_result(table, arguments)]
     rows_by_name = Counter(name for name, _ in named)
     for name, summary in named:
         if rows_by_name[name] > 1:

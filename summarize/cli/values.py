@@ -74,7 +74,21 @@ def parse_assignment(text: str) -> tuple[str, object]:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not KEY=VALUE; write one such as num_classes=10"
         )
+    return key, _literal(value)
+
+
+def parse_column(text: str) -> tuple[str, list[object]]:
+    """Read TITLE=A,B,C. An empty value leaves its cell empty."""
+    title, equals, values = text.partition("=")
+    if not (equals and title):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not TITLE=A,B; write one such as Top-1=76.1,80.4"
+        )
+    return title, [_literal(value.strip()) if value else None for value in values.split(",")]
+
+
+def _literal(text: str) -> object:
     try:
-        return key, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError):
-        return key, value
+        return text

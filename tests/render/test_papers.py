@@ -5,6 +5,7 @@ import io
 import json
 import resource
 import signal
+import subprocess
 
 import pytest
 import torch
@@ -81,6 +82,81 @@ def test_a_comparison_in_a_file(comparison, tmp_path, suffix, name, mark):
     comparison.save(path := tmp_path / f"models{suffix}")
     assert name in path.read_text()
     assert mark in path.read_text()
+
+
+@pytest.fixture(scope="module")
+def two():
+    return {"small": quiet(nn.Linear(100, 200), (3, 100)), "large": quiet(Net(), (1, 3, 64, 64))}
+
+
+def test_chosen_columns_and_the_users_own(two):
+    extra = {"Top-1": [torch.tensor(76.13), 80], "Data": {"large": "-web-"}}
+    table = summarize.compare(two, columns=["top-1", "flops", "params"], extra=extra)
+    assert table.render().splitlines() == [
+        "Model  Top-1  FLOPs  Params   Data",
+        "small  76.13   120k   20.2k",
+        "large  80.00  77.3M   38.5k  -web-",
+    ]
+    assert table.render("latex").splitlines() == [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{tabular}{lrrrr}",
+        r"  \toprule",
+        r"  Model & Top-1 & FLOPs & Params & Data  \\",
+        r"  \midrule",
+        r"  small & 76.13 & 120k  & 20.2k  &       \\",
+        r"  large & 80.00 & 77.3M & 38.5k  & -web- \\",
+        r"  \bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def test_a_comparison_as_raw_figures(two):
+    pytest.importorskip("pandas")
+    table = summarize.compare(two, extra={"=Top-1": [0.761, 0.8]})
+    frame = table.to_pandas()
+    assert (frame.flops[0], list(frame["=Top-1"])) == (2 * 3 * 100 * 200, [0.761, 0.8])
+    assert table.render("csv").splitlines()[0].endswith(",estimated,notes,mode,flops,'=Top-1")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"columns": ["accuracy"]}, "unknown column 'accuracy'; choose from input, params"),
+        ({"extra": {"Top-1": [1]}}, "1 values for 2 rows"),
+        ({"extra": {"Top-1": {"tiny": 1}}}, "'tiny', but the rows are `small`, `large`"),
+        ({"extra": {"Top-1": 76.1}}, "needs a list"),
+        ({"extra": {"MACs": [1, 2]}}, "another title"),
+    ],
+)
+def test_wrong_columns(two, options, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        summarize.compare(two, **options)
+
+
+def test_a_comparison_says_when_the_modes_differ():
+    models = {"a": nn.Linear(2, 2), "b": nn.Linear(2, 2).eval()}
+    assert "a in train mode; b in eval mode" in summarize.compare(models, (1, 2)).to_markdown()
+    assert "mode" not in summarize.compare(models, (1, 2), mode="eval").to_markdown()
+
+
+def test_a_lower_bound_stays_one_in_an_estimate():
+    def forward(_, x):
+        return torch.linalg.solve_triangular(x, x, upper=True)[x[0] > 0.5] @ x
+
+    s = quiet(Fn(forward), (4, 4))
+    assert ("estimated" in str(s), "Compute     ≥" in str(s)) == (True, True)
+    assert "≥" in summarize.compare([s]).render().splitlines()[1]
+
+
+@pytest.mark.parametrize("name", ["a", "timm:swinv2_large_window12to16_192to256"])
+@pytest.mark.parametrize("columns", [None, "params,flops"])
+def test_a_comparison_fits_an_article(need, two, tmp_path, name, columns):
+    table = summarize.compare(two | {name: quiet(Net().eval())}, columns=columns).render("latex")
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text("\n".join([preamble, table, r"\end{document}"]), "utf-8")
+    command = [need("pdflatex"), "-interaction=nonstopmode", "t.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert b"Overfull" not in log
 
 
 @pytest.mark.parametrize("given", [{}, "net.py:Net", nn.Sequential(), quiet(nn.ReLU())])

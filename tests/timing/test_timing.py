@@ -276,7 +276,7 @@ def test_diff_and_compare():
     table = summarize.compare({"a": base, "b": alike, "c": slower})
     assert "a and b are as fast" in table.render(width=200)
     assert "and c are" not in table.render(width=200)
-    assert table.render("csv").splitlines()[0].split(",")[11:13] == ["notes", "seconds"]
+    assert table.render("csv").splitlines()[0].split(",")[13:15] == ["flops", "seconds"]
 
 
 def test_the_command(capsys):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import chain
 
 from summarize.records.units import printable
-from summarize.render import captions, cells, names
+from summarize.render import captions, cells, legend, names
 from summarize.render.alarms import alarms
 from summarize.render.page import Page
 from summarize.view import View
@@ -35,7 +36,8 @@ _ACCENTS = {
 }
 _ROWS_ON_A_PAGE = 40
 _PADDING = 0.4  # in em, on each side of a cell
-_TEXT_EM = 40  # what `article` has at this size
+_SMALL = rf"\footnotesize\setlength{{\tabcolsep}}{{{_PADDING}em}}"
+_TEXT_EM, _NORMAL_TEXT_EM = 40, 33  # the width of `article` at that size, and at the normal one
 _MOST_EM_FOR_FIGURES = 28
 _INDENT = r"\leftskip{:.1f}em\hangindent1em\relax "
 _LEFT, _RIGHT = r"\raggedright ", r"\raggedleft "
@@ -49,7 +51,10 @@ def render(view: View, page: Page) -> str:
     if view.options.columns is None and "input" in shown:
         shown.remove("input")  # it repeats the output of the row before, and there is no room
     columns = [
-        [cells.COLUMNS[name].title, *cells.column_cells(view, name, detailed=False, rounded=True)]
+        [
+            cells.column_title(view, name),
+            *cells.column_cells(view, name, detailed=False, rounded=True),
+        ]
         for name in shown
     ]
     widths = _widths(shown, columns)
@@ -64,23 +69,46 @@ def render(view: View, page: Page) -> str:
     for layer, *texts in zip(layers, *columns):
         figures = [side + _escape(text) if text else "" for side, text in zip(sides, texts)]
         rows.append([_LEFT + layer, *figures])
-    facts = [*captions.total_lines(view), *alarms(view.graph), *view.graph.note_texts]
+    drawn = " ".join([*map(names.tagged_name, view.rows), *chain.from_iterable(columns)])
+    facts = captions.total_lines(view)
+    if marks := legend.legend_text(view, Page(page.width), drawn):
+        facts.append(f"{legend.LABEL}: {marks}")
+    facts += [*alarms(view.graph), *view.graph.note_texts]
     ending = [r"\midrule", *_across(facts, len(shown) + 1, r"\linewidth"), r"\bottomrule"]
     is_long = len(view.rows) + len(facts) > _ROWS_ON_A_PAGE
     return _table(f"{page.text(captions.title(view))}. ", layout, rows, ending, is_long=is_long)
 
 
 def plain_table(rows: list[list[str]], left: int, notes: list[str]) -> str:
-    """A table whose first row is its header. The first `left` columns wrap if room is short."""
-    widths = [_column_em(column) for column in zip(*rows)]
-    room = max(_TEXT_EM - sum(widths[left:]), left * _LEAST_EM)
-    while sum(widths[:left]) > room:
-        widths[widths.index(max(widths[:left]))] *= 0.95
-    layout = "".join(_paragraph(f"{width:.1f}em") for width in widths[:left])
-    layout += "r" * (len(widths) - left)
-    escaped = [[_LEFT + _escape(c) for c in r[:left]] + [*map(_escape, r[left:])] for r in rows]
-    ending = [r"\bottomrule", *_across(notes, len(widths), f"{sum(widths):.1f}em")]
-    return _table("", layout, escaped, ending, is_long=False)
+    """A `tabular` for a person to edit. Its first row is the header, and `left` columns hold words.
+
+    One that is too wide for `article` is set smaller.
+    """
+    is_wide = _width_em(rows) + _PADDING * len(rows[0]) > _NORMAL_TEXT_EM
+    layout = "l" * left + "r" * (len(rows[0]) - left)
+    escaped = [[_escape(cell, may_break=False) for cell in row] for row in rows]
+    sizes = [max(map(len, column)) for column in zip(*escaped)]
+    header, *body = ["  " + " & ".join(map(str.ljust, row, sizes)) + r" \\" for row in escaped]
+    lines = [
+        rf"\begin{{tabular}}{{{layout}}}",
+        *(r"  \toprule", header, r"  \midrule", *body, r"  \bottomrule"),
+        r"\end{tabular}",
+    ]
+    if is_wide:
+        lines = [rf"{{{_SMALL}\noindent", *lines[:-1], lines[-1] + "}"]
+    lines += [
+        rf"\par{{\footnotesize\raggedright {_escape(note, may_break=False)}\par}}" for note in notes
+    ]
+    return "\n".join([r"% Needs \usepackage{booktabs}.", *lines])
+
+
+def fits_the_text(rows: list[list[str]]) -> bool:
+    """Whether `plain_table` would be no wider than the text of an `article`."""
+    return _width_em(rows) <= _TEXT_EM
+
+
+def _width_em(rows: list[list[str]]) -> float:
+    return sum(map(_column_em, zip(*rows)))
 
 
 def _table(
@@ -89,10 +117,9 @@ def _table(
     """Wrap rows of LaTeX cells, and the lines after them, in a `tabular` or a `longtable`."""
     header, *body = [" & ".join(row) + r" \tabularnewline" for row in rows]
     kind, packages = ("longtable", "booktabs,longtable") if is_long else ("tabular", "booktabs")
-    size = rf"\footnotesize\setlength{{\tabcolsep}}{{{_PADDING}em}}"
     lines = [
         rf"% {comment}Needs \usepackage{{{packages}}}.",
-        "{" + size + ("" if is_long else r"\noindent"),
+        "{" + _SMALL + ("" if is_long else r"\noindent"),
         rf"\begin{{{kind}}}{{{layout}}}",
         r"\toprule",
         header,
@@ -135,9 +162,11 @@ def _character_em(character: str) -> float:
     return 0.34 if character in " .,i" else 0.55
 
 
-def _escape(words: str) -> str:
+def _escape(words: str, *, may_break: bool = True) -> str:
     """Write the words for any LaTeX engine. A long name may break at a dot or a capital letter."""
-    words = _LONG_WORD.sub(lambda word: _BREAK.sub("\0", word[0]), printable(words))
+    words = printable(words)
+    if may_break:
+        words = _LONG_WORD.sub(lambda word: _BREAK.sub("\0", word[0]), words)
     return "".join([r"\allowbreak{}" if c == "\0" else _character(c) for c in words])
 
 

@@ -66,9 +66,9 @@ def _with_activations_apart(graph: Graph) -> Graph:
 def csv_text(rows: list[dict[str, object]], page: Page) -> str:
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(rows[0])
-    for row in rows:
-        writer.writerow(_inert(page.text(x)) if isinstance(x, str) else x for x in row.values())
+    table: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
+    for row in table:
+        writer.writerow(_inert(page.text(x)) if isinstance(x, str) else x for x in row)
     return out.getvalue().removesuffix("\n")
 
 
