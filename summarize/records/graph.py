@@ -90,7 +90,7 @@ class Module:
 
     `settings` is what `print` shows in its brackets. One of torch's layers has `other_settings` for
     the arguments that `print` leaves out, unless they have their defaults. `masks` describes
-    the triangles that it holds, as in `causal=tril(0)`.
+    the triangles that it holds, as in `causal=tril(0)`. `buffers` has the names of its buffers.
     """
 
     path: str
@@ -103,6 +103,7 @@ class Module:
     scripted: bool = False  # so the calls inside it cannot be seen
     other_settings: str = ""
     masks: str = ""
+    buffers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

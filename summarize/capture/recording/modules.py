@@ -69,11 +69,11 @@ class ModuleIndex:
             original = self._originals.get(key, module)
             weight_format = self._weight_formats.of(original)
             weights = self._weights(module, path, weight_format)
-            buffers = self._buffer_bytes(module, original, weight_format)
+            names, size = self._buffers(module, original, weight_format)
             masks = "" if scripted else masks_of(original)
             training = getattr(module, "training", None)  # a frozen script has no mode
             record = new_module(
-                path, name, settings, training, weights, buffers, None, scripted, others, masks
+                path, name, settings, training, weights, size, None, scripted, others, masks, names
             )
         else:  # `train` does not reach it
             record = Module(path, name, settings, scripted=scripted, other_settings=others)
@@ -168,9 +168,11 @@ class ModuleIndex:
             used=use is None or use.used,  # a real kernel reads it where we cannot see
         )
 
-    def _buffer_bytes(
+    def _buffers(
         self, module: nn.Module, original: nn.Module, weight_format: WeightFormat
-    ) -> int:
+    ) -> tuple[tuple[str, ...], int]:
+        """The names of a module's buffers, and the bytes of those that no earlier module holds."""
+        names: tuple[str, ...] = ()
         total = 0
         for name, tensor in torch_private.own_buffers(original):
             if is_lazy(tensor):  # the copy's has a size by now, if it ran
@@ -178,10 +180,11 @@ class ModuleIndex:
                 tensor = None if is_lazy(tensor) else tensor
             if tensor is None or name in weight_format.holders:
                 continue
+            names += (name,)
             if id(tensor) not in self._counted_buffers:
                 self._counted_buffers.add(id(tensor))
                 total += tensor.numel() * tensor.itemsize
-        return total
+        return names, total
 
 
 def _packed_weights(module: nn.Module, path: str) -> Iterator[Weight]:

@@ -53,9 +53,8 @@ def graph_of_tensors(title: str, stored: list[StoredTensor]) -> Graph:
                 weights[name] = _as_weight(tensor, first_name)
         shapes = ", ".join(f"{name} {shape_text(w.shape)}" for name, w in weights.items())
         class_name = "" if path else title
-        modules.append(
-            Module(path, class_name, shapes, None, tuple(weights.values()), buffer_bytes)
-        )
+        held, buffers = tuple(weights.values()), tuple(name for name in own if name not in weights)
+        modules.append(Module(path, class_name, shapes, None, held, buffer_bytes, buffers=buffers))
     weights_once = [w for module in modules for w in module.weights if not w.shared_with]
     return Graph(tuple(modules), notes=tuple(_notes(tensors, weights_once, unknown)))
 
