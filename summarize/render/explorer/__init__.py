@@ -19,7 +19,7 @@ from summarize.view import View
 
 # In the order in which they import each other.
 _SCRIPTS = (
-    "dom search model wires graph pointers camera minimap viewport volumes tree details header "
+    "dom search model wires graph pointers header camera minimap viewport volumes tree details "
     "theme main"
 ).split()
 

@@ -1,14 +1,16 @@
 // A window onto a scene, with pan and zoom. A scene has a `node`, which is as large as it is.
 
 import { element } from "./dom.js";
+import { legend } from "./header.js";
 import { followPointers } from "./pointers.js";
 
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 export class Camera {
-  /** In a notebook the wheel scrolls the page, unless the scene has the focus. */
-  constructor(scene, title, ownsWheel) {
-    Object.assign(this, { scene, x: 0, y: 0, scale: 1, onMove: () => {} });
+  /** `legible` is the least scale at which the scene can be read.
+   *  In a notebook the wheel scrolls the page, unless the scene has the focus. */
+  constructor(model, scene, { title, legible, ownsWheel }) {
+    Object.assign(this, { model, scene, legible, x: 0, y: 0, scale: 1 });
     const button = (text, label, onclick) =>
       element("button", { "aria-label": label, title: label, onclick }, text);
     this.node = element(
@@ -17,22 +19,28 @@ export class Camera {
         class: "viewport",
         tabindex: "0",
         role: "group",
-        "aria-label": `${title}: arrows pan, plus and minus zoom, 0 fits`,
+        "aria-label": `${title}: arrows pan, plus and minus zoom, 0 fits, 1 is full size`,
+        onclick: (event) => event.target.closest(".control") || model.select(null),
       },
       scene.node,
-      element(
-        "div",
-        { class: "zoom control" },
-        button("+", "Zoom in", () => this.zoom(1.25)),
-        button("−", "Zoom out", () => this.zoom(0.8)),
-        button("Fit", "Fit to view", () => this.fit()),
-      ),
     );
+    const bar = element(
+      "div",
+      { class: "bar" },
+      button("−", "Zoom out", () => this.zoom(0.8)),
+      button("+", "Zoom in", () => this.zoom(1.25)),
+      button("Fit", "Fit to view", () => this.fit()),
+      button("100%", "Zoom to 100%", () => this.zoomTo(1)),
+      legend(model),
+    );
+    this.panel = element("section", { "data-panel": title }, this.node, bar);
     followPointers(this.node, {
       drag: (dx, dy) => this.pan(dx, dy),
       pinch: (factor, x, y) => this.zoom(factor, x, y),
     });
     this.node.addEventListener("wheel", (event) => this.wheel(event, ownsWheel), { passive: false });
+    // Nothing can be measured while a notebook keeps it hidden.
+    new ResizeObserver(() => this.width && this.resized()).observe(this.node);
   }
 
   get width() {
@@ -43,10 +51,23 @@ export class Camera {
     return this.node.clientHeight;
   }
 
-  /** Nothing can be measured while a notebook or another tab keeps it hidden. */
-  whenSized(listener) {
-    new ResizeObserver(() => this.width && listener()).observe(this.node);
+  /** A scene that the reader has moved keeps its place. One that they have not starts again. */
+  resized() {
+    const place = () => String([this.x, this.y, this.scale]);
+    if (this.lastWidth && place() !== this.firstPlace) this.pan((this.width - this.lastWidth) / 2, 0);
+    else {
+      this.start();
+      this.firstPlace = place();
+    }
+    this.lastWidth = this.width;
   }
+
+  start() {
+    [this.x, this.y] = [0, 0];
+    this.fit(0, 0);
+  }
+
+  moved() {}
 
   /** Put a point of the scene at a point of the window. */
   show(point, x, y) {
@@ -59,14 +80,25 @@ export class Camera {
     return { x: this.x + x * this.scale, y: this.y + y * this.scale };
   }
 
-  fit() {
+  /** The whole scene, or as much of it as can be read. */
+  fit(x, y) {
     const { offsetWidth, offsetHeight } = this.scene.node;
-    this.scale = Math.min(1.5, this.width / offsetWidth, this.height / offsetHeight);
-    this.show({ x: offsetWidth / 2, y: offsetHeight / 2 }, this.width / 2, this.height / 2);
+    const whole = Math.min(1.5, this.width / offsetWidth, this.height / offsetHeight);
+    this.zoomTo(Math.max(this.legible, whole), x, y);
+  }
+
+  /** A scene that is smaller than the window ends up in its middle, and a larger one fills it. */
+  zoomTo(scale, x, y) {
+    this.zoom(scale / this.scale, x, y);
+    const { offsetWidth, offsetHeight } = this.scene.node;
+    const settled = (place, spare) => (spare > 0 ? spare / 2 : Math.min(0, Math.max(place, spare)));
+    this.x = settled(this.x, this.width - offsetWidth * this.scale);
+    this.y = settled(this.y, this.height - offsetHeight * this.scale);
+    this.pan(0, 0);
   }
 
   zoom(factor, x = this.width / 2, y = this.height / 2) {
-    const ratio = Math.min(3, Math.max(Math.min(0.02, this.scale), this.scale * factor)) / this.scale;
+    const ratio = Math.min(3, Math.max(0.02, this.scale * factor)) / this.scale;
     this.scale *= ratio;
     this.pan((x - this.x) * (1 - ratio), (y - this.y) * (1 - ratio));
   }
@@ -78,12 +110,12 @@ export class Camera {
     this.x = within(this.x + dx, offsetWidth, this.width);
     this.y = within(this.y + dy, offsetHeight, this.height);
     style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
-    this.onMove();
+    this.moved();
   }
 
   wheel(event, ownsWheel) {
     const zooms = event.ctrlKey || event.metaKey;
-    if (!(zooms || ownsWheel || this.node.matches(":focus-within"))) return;
+    if (!(zooms || ownsWheel || this.panel.matches(":focus-within"))) return;
     event.preventDefault();
     const { left, top } = this.node.getBoundingClientRect();
     if (zooms) this.zoom(Math.exp(-event.deltaY / 300), event.clientX - left, event.clientY - top);
@@ -95,6 +127,7 @@ export class Camera {
     else if (event.key === "+" || event.key === "=") this.zoom(1.25);
     else if (event.key === "-") this.zoom(0.8);
     else if (event.key === "0") this.fit();
+    else if (event.key === "1") this.zoomTo(1);
     else return;
     event.preventDefault();
   }

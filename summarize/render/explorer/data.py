@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from summarize.records.graph import Graph, Stats, TensorInfo
+from summarize.records.graph import Graph
 from summarize.records.source_line import SourceLine
-from summarize.records.units import (
-    bytes_text,
-    count_text,
-    params_text,
-    seconds_text,
-    shape_text,
-    shapes_text,
-    share_text,
-)
+from summarize.records.units import bytes_text, count_text, params_text, seconds_text, shapes_text
 from summarize.render import captions, cells
 from summarize.render.alarms import alarm_text, findings_in
+from summarize.render.explorer.facts import facts_of
+from summarize.render.explorer.holders import held_tensors
+from summarize.render.explorer.ports import port_shapes
 from summarize.render.names import row_names
 from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
@@ -26,6 +22,7 @@ from summarize.render.pictures import volumes
 from summarize.view import View
 from summarize.view.folding import shared_start
 from summarize.view.layout.ranks import lay_out_layers
+from summarize.view.layout.stages import stages_of
 from summarize.view.rows import Row
 from summarize.view.tree_item import TreeItem
 
@@ -33,7 +30,7 @@ from summarize.view.tree_item import TreeItem
 _MEASURES: tuple[tuple[str, str, Callable[[int], str]], ...] = (
     ("parameters", "params", params_text),
     ("MACs", "MACs", count_text),
-    ("activations", "of outputs", bytes_text),
+    ("activations", "of activations", bytes_text),
     ("time", "", lambda microseconds: seconds_text(microseconds / 1e6)),
 )
 _NAMED = ("module", "idle")  # the kinds of item that a path names
@@ -59,7 +56,6 @@ def page_data(view: View, page: Page, *, source: bool) -> dict[str, object]:
     graph = view.graph
     whole = view.fully_open()
     ranks = lay_out_layers(whole, whole.edges).ranks
-    has_shapes = any(row.is_vertex and row.item.outputs for row in view.rows)
     names = row_names(whole)
     rows = [_row(row, name, row.item in view.opened, page) for row, name in zip(whole.rows, names)]
     texts = {
@@ -87,16 +83,14 @@ def page_data(view: View, page: Page, *, source: bool) -> dict[str, object]:
             [page.text(alarm_text(each)), page.text((*each.nodes, *each.weights, each.module)[0])]
             for each in findings_in(graph, source=source)
         ],
-        "columns": [_column(name, texts[name]) for name in _COLUMNS],
+        "columns": [_column(name) for name in _COLUMNS],
         "byNeed": [_COLUMNS.index(name) for name in by_need if any(texts[name])],
         "measures": [_measure(at, whole) for at in range(len(_MEASURES))],
         "notes": [page.text(note) for note in graph.note_texts],
         "colours": {name: colour.line for name, colour in COLOURS.items()},
         "rows": rows,
-        "edges": [
-            [source, target, _carried(view.dataflow.nodes[step].outputs, whole.rows[target].item)]
-            for (source, target), step in whole.edges.items()
-        ],
+        "held": _held(whole, page),
+        "edges": [[*edge, port_shapes(whole, edge)] for edge in whole.edges],
         # A passing wire is written as the complement of its source row, and the top level as -1.
         "ranks": {
             -1 if frame is None else frame: [
@@ -104,16 +98,15 @@ def page_data(view: View, page: Page, *, source: bool) -> dict[str, object]:
             ]
             for frame, level in ranks.items()
         },
-        "volumes": volumes.render(view, page, title=False) if has_shapes else "",
+        "volumes": _volumes(view, page),
     }
 
 
-def _column(name: str, texts: list[str]) -> dict[str, object]:
+def _column(name: str) -> dict[str, object]:
     column = cells.COLUMNS[name]
     return {
         "title": column.title,
         "isNumber": column.is_number,
-        "letters": max(map(len, [column.title, *texts])),
         "place": _LEFT_TO_RIGHT.index(name),
     }
 
@@ -134,11 +127,21 @@ def _measure(at: int, view: View) -> dict[str, object]:
     return {"name": name, "unit": unit, "most": most, "ticks": ticks}
 
 
-def _carried(outputs: tuple[TensorInfo, ...], reader: TreeItem) -> str:
-    """The shape on an edge: of a step's several outputs, those that the reader takes."""
-    taken = {tensor.shape for tensor in reader.inputs}
-    distinct = list({tensor.shape: tensor for tensor in outputs}.values())
-    return shapes_text([tensor for tensor in distinct if tensor.shape in taken] or distinct, 2)
+def _volumes(view: View, page: Page) -> dict[str, object] | None:
+    """The picture, and for each of its cuboids the amounts of all the copies that it stands for."""
+    stages, skips = stages_of(view)
+    if not stages:
+        return None
+    amounts = [[amount * s.item.repeat for amount in _amounts(s.item)] for s in stages]
+    return {"picture": volumes.draw(stages, skips, page), "amounts": amounts}
+
+
+def _held(view: View, page: Page) -> list[tuple[object, ...]]:
+    """The names of parameters and buffers, each with its row. A fold's like names go together."""
+    alike = defaultdict(list)
+    for row, kind, name in held_tensors(view):
+        alike[row, kind, name.rpartition(".")[2]].append(name)
+    return [(row, kind, _factored(names, page)) for (row, kind, _), names in alike.items()]
 
 
 def _factored(names: list[str], page: Page) -> tuple[str, list[str], str]:
@@ -166,10 +169,6 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
     }
     record = {
         "copies": _factored(own_names, page) if own_names not in ([], [name]) else None,
-        "weights": [
-            _factored([weight.name for weight in alike], page)
-            for alike in zip(*(copy.weights for copy in copies if copy.weights))
-        ],
         "words": [word for word, applies in search_words.items() if applies],
         "times": row.copies if row.copies > 1 else 0,
         "label": page.text(item.label),
@@ -177,6 +176,7 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "type": page.text(item.type),
         "kind": item.kind,
         "family": family(item),
+        "isMerged": not (item.node or item.kind in _NAMED or item.kind == "parameter"),
         "repeat": item.repeat if item.repeat > 1 else 0,
         "open": starts_open,
         "alarm": str(item.alarm or ""),
@@ -184,7 +184,7 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "marks": page.text(", ".join(map(str, row.tags))),
         "shape": shapes_text(item.outputs),
         "amounts": _amounts(item),
-        "facts": {label: page.text(text) for label, text in _facts(item).items() if text},
+        "facts": {label: page.text(text) for label, text in facts_of(row).items() if text},
         "histogram": stats.histogram if stats and stats.min != stats.max else (),
         "pictures": {label: asdict(picture) for label, picture in pictures.items() if picture},
     }
@@ -199,38 +199,3 @@ def _line_of(item: TreeItem, graph: Graph) -> SourceLine | None:
         return item.node.line
     calls = (call for call in graph.calls if (call.module, call.start) == (item.path, item.start))
     return next((call.line for call in calls), None)
-
-
-def _facts(item: TreeItem) -> dict[str, str]:
-    """The lines of the details panel, by their labels."""
-    weights = [f"{w.name.rpartition('.')[2]} {shape_text(w.shape)}" for w in item.weights[:8]]
-    has_exact_macs = item.exact and not item.guessed
-    return {
-        "Settings": item.settings,
-        "Input": "" if item.is_boundary else shapes_text(item.inputs, 6, ""),
-        "Output": shapes_text(item.outputs, 6, ""),
-        "Parameters": cells.exact_text(item.params),
-        "Trainable": f"{item.trainable:,}" if item.trainable != item.params else "",
-        "Weights": ", ".join(weights),
-        "MACs": cells.exact_text(item.macs) if has_exact_macs else cells.macs_text(item),
-        "Activations": cells.memory_text(item),
-        "Time": seconds_text(seconds) if (seconds := item.measured.seconds) else "",
-        "Backward": seconds_text(seconds) if (seconds := item.measured.backward_seconds) else "",
-        "Copies": f"{item.repeat}; the figures are of one" if item.repeat > 1 else "",
-        **_statistics(item.stats),
-        "Gradient norm": cells.number_text(item.grad_norm),
-    }
-
-
-def _statistics(stats: Stats | None) -> dict[str, str]:
-    if stats is None:
-        return {}
-    number = cells.number_text
-    return {
-        "NaN": cells.exact_text(stats.nans),
-        "Infinite": cells.exact_text(stats.infs),
-        "Range": "" if stats.min is None else f"{number(stats.min)} to {number(stats.max)}",
-        "Mean": number(stats.mean),
-        "Std": number(stats.std),
-        "Zeros": share_text(stats.zeros, 1),
-    }

@@ -7,8 +7,10 @@ const NOT_FINITE = 255;
 export function detailsPanel(model) {
   const panel = element("div", { class: "details", "aria-live": "polite" });
   model.on("paint", () => {
-    panel.replaceChildren(...(model.selected === null ? overview(model) : selection(model)).filter(Boolean));
+    const parts = model.selected === null ? overview(model) : selection(model);
+    panel.replaceChildren(...heading(model), ...parts.filter(Boolean));
   });
+  model.on("reveal", () => panel.scrollTo(0, 0));
   return panel;
 }
 
@@ -20,8 +22,24 @@ function factList(pairs) {
   );
 }
 
+function heading(model) {
+  if (!model.selectedName) return [];
+  const { type, alarm } = model.rows[model.selected] ?? {};
+  const title = element(
+    "h2",
+    {},
+    element("span", {}, model.selectedName),
+    element("span", { class: "type" }, model.selectedHit?.kind ?? type),
+    alarm && element("span", { class: "alarm" }, alarm),
+  );
+  const onclick = () => model.select(null);
+  const clear = element("button", { class: "clear", "aria-label": "Deselect", onclick }, "×");
+  return [clear, title];
+}
+
 function overview(model) {
   return [
+    model.selectedHit && element("p", { class: "note" }, `The model itself, ${model.title}, holds it.`),
     model.totalsAreOf && element("h2", {}, model.totalsAreOf),
     factList(model.totals),
     ...model.notes.map((note) => element("p", { class: "note" }, note)),
@@ -40,16 +58,9 @@ function selection(model) {
     ...(row.histogram ? [["Histogram", histogram(row.histogram)]] : []),
     ...Object.entries(row.pictures ?? {}).map(([label, picture]) => [label, ...thumbnails(picture)]),
   ];
-  const name = model.selectedName;
-  const isWeight = name !== row.name && model.hit.isWeight;
-  const type = isWeight ? "Parameter" : row.type;
-  const standIn = isWeight
-    ? `Below are the figures of its layer, as ${row.name} has them.`
-    : `The figures and links below are those of ${row.name}, whose row stands for it.`;
-  const alarm = row.alarm && element("span", { class: "alarm" }, row.alarm);
+  const standIn = `The figures and links below are those of ${row.name}, whose row stands for it.`;
   return [
-    element("h2", {}, element("span", {}, name), element("span", { class: "type" }, type), alarm),
-    name !== row.name && element("p", { class: "note" }, standIn),
+    model.selectedName !== row.name && element("p", { class: "note" }, standIn),
     row.marks && element("p", { class: "note" }, row.marks),
     factList([
       ...figures,

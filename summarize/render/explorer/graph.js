@@ -19,6 +19,7 @@ export class Graph {
     this.wires = wiresInSight(this.model);
     this.leaving = Map.groupBy(this.wires, (wire) => wire.from);
     this.ports = new Map();
+    this.headings = [];
     this.node.classList.toggle("measured", this.model.measure !== null);
     this.svg = svgElement("svg", { class: "wires", "aria-hidden": "true" });
     const empty = element("p", { class: "empty" }, "No dataflow is known. The tree has the modules.");
@@ -71,7 +72,7 @@ export class Graph {
         },
         isFrame ? "−" : "+",
       );
-    const figure = this.figure(row, isFrame);
+    const figure = this.figure(id, isFrame);
     const heading = element(
       "div",
       { class: "heading", ondblclick: isFrame ? stop(() => model.toggle(id)) : undefined },
@@ -96,11 +97,10 @@ export class Graph {
   }
 
   /** The figure to show in a box: the measure that it is coloured by, or else its parameters. */
-  figure(row, isFrame) {
+  figure(id, isFrame) {
     const { measure, measures } = this.model;
-    const [text, { unit }] = [row.cells[measure ?? 0], measures[measure ?? 0]];
-    if (!text || (measure === null && isFrame)) return "";
-    return `${row.times && measure !== null ? `${row.times} × ` : ""}${text} ${unit}`;
+    const text = this.model.cell(id, measure ?? 0);
+    return text && (measure !== null || !isFrame) ? `${text} ${measures[measure ?? 0].unit}` : "";
   }
 
   /** The shapes that leave a box, along its foot. Each wire starts under its own. */
@@ -120,7 +120,20 @@ export class Graph {
     return { left, top, width, height, x: left + width / 2, bottom: top + height };
   }
 
+  /** Slide each frame's heading along its top, so that it is in sight wherever the frame begins. */
+  keepHeadingsRightOf(edge) {
+    for (const { node, left, slack } of this.headings) {
+      node.style.left = `${Math.min(Math.max(0, edge - left), slack)}px`;
+    }
+  }
+
   connect() {
+    const frames = [...this.boxes].filter(([id]) => this.model.isFrame(id));
+    this.headings = frames.map(([, { firstChild: node, offsetLeft: left, offsetWidth }]) => ({
+      node,
+      left,
+      slack: offsetWidth - node.offsetWidth - 12,
+    }));
     const box = (id) => this.rectangle(this.boxes.get(id));
     drawWires(this.model, this.wires, {
       box,

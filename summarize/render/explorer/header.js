@@ -1,15 +1,14 @@
-// The controls above the panels.
+// The controls around the panels.
 
 import { element } from "./dom.js";
 
-export function tabs(panels, onChoice) {
-  const buttons = Object.entries(panels).map(([title, panel]) => {
+export function tabs(titles, onChoice) {
+  const buttons = titles.map((title, at) => {
     const choose = () => {
-      for (const other of Object.values(panels)) other.node.hidden = other !== panel;
       for (const tab of buttons) tab.setAttribute("aria-selected", tab.textContent === title);
       onChoice(title);
     };
-    return element("button", { role: "tab", "aria-selected": !panel.node.hidden, onclick: choose }, title);
+    return element("button", { role: "tab", "aria-selected": at === 0, onclick: choose }, title);
   });
   return element("div", { role: "tablist" }, ...buttons);
 }
@@ -55,7 +54,7 @@ export function colourChoice(model) {
 }
 
 export function legend(model) {
-  const node = element("div", { class: "legend control", hidden: "" });
+  const node = element("div", { class: "legend", hidden: "" });
   model.on("layout", () => {
     node.hidden = model.measure === null;
     const { ticks = [] } = model.measures[model.measure] ?? {};

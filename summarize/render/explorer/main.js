@@ -2,7 +2,7 @@
 
 import { detailsPanel } from "./details.js";
 import { element } from "./dom.js";
-import { banners, colourChoice, legend, searchBox, tabs } from "./header.js";
+import { banners, colourChoice, searchBox, tabs } from "./header.js";
 import { Model } from "./model.js";
 import { startingTheme, switchTheme } from "./theme.js";
 import { Tree } from "./tree.js";
@@ -22,7 +22,6 @@ function mount(host, css) {
   const isPage = "page" in host.dataset;
   const panels = { Graph: new Viewport(model, isPage) };
   if (model.volumes) panels.Volumes = new Volumes(model, isPage);
-  panels.Graph.node.append(legend(model));
   const search = searchBox(model);
   const app = element("div", {
     class: `app ${isPage ? "page" : ""}`,
@@ -36,7 +35,7 @@ function mount(host, css) {
       "header",
       {},
       element("h1", {}, element("span", {}, model.title), element("small", {}, model.subtitle)),
-      model.volumes && tabs(panels, (title) => app.setAttribute("data-tab", title)),
+      model.volumes && tabs(Object.keys(panels), (title) => app.setAttribute("data-tab", title)),
       search,
       colourChoice(model),
       button("Open all", () => model.openAll(true)),
@@ -47,7 +46,7 @@ function mount(host, css) {
     element(
       "main",
       {},
-      ...Object.values(panels).map((panel) => panel.node),
+      ...Object.values(panels).map((camera) => camera.panel),
       element("aside", {}, new Tree(model).node, detailsPanel(model)),
     ),
   );

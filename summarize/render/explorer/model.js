@@ -13,7 +13,7 @@ export class Model {
       this.children.set(id, []);
       this.children.get(row.parent).push(id);
     });
-    this.index = new Index(this.rows);
+    this.index = new Index(this);
     this.opened = new Set(this.rows.flatMap((row, id) => (row.open ? [id] : [])));
     this.selected = null;
     this.hit = null; // which of its names the selection was found by
@@ -33,7 +33,7 @@ export class Model {
   /** The row, its parent, and so on up to the top level. */
   lineage(id) {
     const ids = [];
-    for (; id !== TOP; id = this.rows[id].parent) ids.push(id);
+    for (let at = id ?? TOP; at !== TOP; at = this.rows[at].parent) ids.push(at);
     return ids;
   }
 
@@ -77,8 +77,13 @@ export class Model {
     if (id !== null) this.emit("reveal", id, clicked);
   }
 
+  /** The entry by which the selection was found. It may be a tensor of the model's own, without a row. */
+  get selectedHit() {
+    return this.hit?.id === this.selected ? this.hit : undefined;
+  }
+
   get selectedName() {
-    return this.hit?.id === this.selected ? this.hit.name : this.rows[this.selected]?.name;
+    return (this.selectedHit ?? this.rows[this.selected])?.name;
   }
 
   search(query) {
@@ -103,26 +108,28 @@ export class Model {
     return to ? "feeds" : "fed";
   }
 
-  /** The row's share of the colour scale, counting all the copies that it stands for. */
-  share(id) {
-    const { amounts, times = 1 } = this.rows[id];
-    return Math.min(1, (amounts[this.measure] * times) / this.measures[this.measure].most);
+  /** A row's cell. The one that gives the colour counts all the row's copies, as the colour does. */
+  cell(id, column) {
+    const { cells, times } = this.rows[id];
+    return column === this.measure && times && cells[column] ? `${times} × ${cells[column]}` : cells[column];
+  }
+
+  /** Colour an element by its amount of the measure, or in the `hue` of its kind if none is chosen. */
+  tint(node, amount, hue = "") {
+    const byKind = this.measure === null;
+    const share = byKind ? 0 : Math.min(1, amount / this.measures[this.measure].most);
+    node.style.setProperty("--hue", byKind ? hue : `var(--${share ? "heat" : "wire"})`);
+    node.style.setProperty("--tint", `${byKind ? 14 : Math.round(70 * Math.sqrt(share))}%`);
+    node.style.setProperty("--share", `${100 * share}%`);
   }
 
   /** Give the elements for rows their colour, and mark selection, neighbours and matches. */
   paint(elements) {
     const { feeds, fed } = this.neighbours();
     const found = new Set(this.matches.map((hit) => this.visible(hit.id)));
-    const byKind = this.measure === null;
     for (const [id, node] of elements) {
       const row = this.rows[id];
-      const share = byKind ? 0 : this.share(id);
-      node.style.setProperty(
-        "--hue",
-        byKind ? this.colours[row.family] : `var(--${share ? "heat" : "wire"})`,
-      );
-      node.style.setProperty("--tint", `${byKind ? 14 : Math.round(70 * Math.sqrt(share))}%`);
-      node.style.setProperty("--share", `${100 * share}%`);
+      this.tint(node, row.amounts[this.measure] * (row.times ?? 1), this.colours[row.family]);
       node.classList.toggle("selected", id === this.selected);
       node.classList.toggle("feeds", feeds.has(id));
       node.classList.toggle("fed", fed.has(id));

@@ -1,47 +1,50 @@
 // Finding rows by any name that they stand for: `layers.7.mlp` is folded into `layers.0.mlp`.
 
 export class Index {
-  constructor(rows) {
-    this.rows = rows;
-    this.entries = rows.flatMap((row, id) => {
-      const named = (names, isWeight) => names.map((name) => ({ id, name, isWeight, key: keyOf(name) }));
-      return [
-        ...named([...spelledOut(row.copies), row.name], false),
-        ...named((row.weights ?? []).flatMap(spelledOut), true),
-      ];
-    });
+  /** An entry for a parameter or a buffer has that `kind`. If it is the model's own, its id is null. */
+  constructor(model) {
+    this.model = model;
+    const entry = (id, name, kind) => ({ id, name, kind, key: keyOf(name) });
+    this.entries = [
+      ...model.rows.flatMap((row, id) =>
+        [...spelledOut(row.copies), row.name].map((name) => entry(id, name)),
+      ),
+      ...model.held.flatMap(([id, kind, names]) => spelledOut(names).map((name) => entry(id, name, kind))),
+    ];
   }
 
-  /** The row of the node, module or weight with exactly this name. */
+  /** The row of the node, module or tensor with this name, or else the first row inside it. */
   find(name) {
-    return this.entries.find((entry) => entry.name === name);
+    return (
+      this.entries.find((entry) => entry.name === name) ??
+      this.entries.find((entry) => entry.name.startsWith(`${name}.`))
+    );
   }
 
-  /** One hit for each row, the best first. Whole words leave no room for parts of words. */
+  /** One hit for each row that matches: whole names, whole types, and then parts of either. */
   search(query) {
     const wanted = query.trim().toLowerCase();
-    const words = (id) => [this.rows[id].type ?? "", ...(this.rows[id].words ?? [])].map(lower);
-    const isEnd = ({ name, key }) => [lower(name), key].some((text) => `.${text}`.endsWith(`.${wanted}`));
-    const reachesEnd = ({ key }) => key.includes(wanted, key.lastIndexOf(".") - wanted.length + 2);
+    if (!wanted) return [];
+    const row = (id) => this.model.rows[id] ?? {};
+    const words = (id) => [row(id).type ?? "", ...(row(id).words ?? [])].map(lower);
     const hasWord = ({ id }) => words(id).includes(wanted);
-    const rounds = [
-      [
-        ({ name }) => lower(name) === wanted,
-        isEnd,
-        (hit) => hasWord(hit) && this.rows[hit.id].alarm,
-        hasWord,
-      ],
-      [reachesEnd, ({ id }) => words(id).some((word) => word.includes(wanted))],
-      [({ key }) => key.includes(wanted)],
-    ];
-    for (const tests of wanted ? rounds : []) {
-      const hits = new Map();
-      for (const hit of tests.flatMap((test) => this.entries.filter(test))) {
-        if (!hits.has(hit.id)) hits.set(hit.id, hit);
-      }
-      if (hits.size) return [...hits.values()];
-    }
-    return [];
+    const hits = new Map();
+    const take = (test) => {
+      for (const hit of this.entries) if (!hits.has(hit.id) && test(hit)) hits.set(hit.id, hit);
+    };
+    take(({ name }) => lower(name) === wanted);
+    take(({ name, key }) => [lower(name), key].some((text) => `.${text}`.endsWith(`.${wanted}`)));
+    take((hit) => hasWord(hit) && row(hit.id).alarm);
+    take(hasWord);
+    const inName = ({ key }) => key.includes(wanted, key.lastIndexOf(".") - wanted.length + 2);
+    const inWord = ({ id }) => words(id).some((word) => word.includes(wanted));
+    take((hit) => !row(hit.id).isMerged && inName(hit));
+    take((hit) => !row(hit.id).isMerged && inWord(hit));
+    // `conv › bn` only repeats its members' names, and a path only repeats the modules around it.
+    const holders = new Set([...hits.keys()].flatMap((id) => this.model.lineage(id)));
+    const isInHit = ({ id }) => this.model.lineage(id).some((holder) => hits.has(holder));
+    take((hit) => (hit.key.includes(wanted) || inWord(hit)) && !holders.has(hit.id) && !isInHit(hit));
+    return [...hits.values()];
   }
 }
 

@@ -32,15 +32,17 @@ export class Tree {
       this.paint();
     }).observe(this.node);
     model.on("paint", () => this.paint());
-    model.on("reveal", (id) => this.reveal(id));
+    // A row that was clicked stays where it is, for a second click.
+    model.on("reveal", (id, clicked) => clicked === "tree" || this.reveal(id));
   }
 
   /** Names come first, then the figure that gives the colour, then the others by need. */
   columnsThatFit() {
-    const { columns, byNeed, measure } = this.model;
+    const { rows, columns, byNeed, measure } = this.model;
     let room = this.node.offsetWidth - NAME_WIDTH;
     const fitting = [...new Set([measure ?? byNeed[0], ...byNeed])].filter((at) => {
-      room -= LETTER * columns[at].letters + PADDING;
+      const longest = (most, id) => Math.max(most, this.model.cell(id, at).length);
+      room -= LETTER * [...rows.keys()].reduce(longest, columns[at].title.length) + PADDING;
       return room >= 0 || at === measure;
     });
     return fitting.sort((a, b) => columns[a].place - columns[b].place);
@@ -78,7 +80,8 @@ export class Tree {
           "data-name": row.name,
           "aria-level": depth + 1,
           "aria-expanded": isOpen,
-          onclick: (event) => event.target.matches(".arrow[data-opens]") || model.select(id),
+          onclick: (event) =>
+            event.target.matches(".arrow[data-opens]") || model.select(id, { clicked: "tree" }),
           ondblclick: (event) => event.target.matches(".arrow") || model.toggle(id),
         },
         element(
@@ -95,7 +98,7 @@ export class Tree {
             marks,
           ),
         ),
-        ...this.columns.map((at) => this.cell("td", at, row.cells[at])),
+        ...this.columns.map((at) => this.cell("td", at, model.cell(id, at))),
       );
       this.lines.set(id, line);
       this.body.append(line);

@@ -8,24 +8,22 @@ const LEGIBLE = 0.75;
 
 export class Viewport extends Camera {
   constructor(model, ownsWheel) {
-    super(new Graph(model), "Graph", ownsWheel);
-    this.model = model;
+    super(model, new Graph(model), { title: "Graph", legible: LEGIBLE, ownsWheel });
     this.minimap = new Minimap(model, this.scene, this);
     this.node.append(this.minimap.node);
-    this.onMove = () => this.minimap.place();
-    this.node.addEventListener("click", (event) => event.target.closest(".control") || model.select(null));
     model.on("layout", (change) => this.rebuild(change));
     model.on("reveal", (id, clicked) => clicked === "graph" || this.reveal(id));
-    this.whenSized(() => this.resized());
   }
 
   resized() {
     this.measure();
     this.scene.paint();
-    if (this.lastWidth) this.pan((this.width - this.lastWidth) / 2, 0);
-    else this.start();
-    this.lastWidth = this.width;
-    if (this.unrevealed === this.model.selected) this.reveal(this.unrevealed);
+    super.resized();
+  }
+
+  moved() {
+    this.minimap.place();
+    this.scene.keepHeadingsRightOf(-this.x / this.scale);
   }
 
   start() {
@@ -51,23 +49,24 @@ export class Viewport extends Camera {
     return x > 0 && x < this.width && y >= 0 && y < this.height - 40;
   }
 
-  /** Redraw, and keep one box in place: the toggled module, the selection, or the first in sight. */
+  /** Redraw, and keep one box in place: the toggled module, the selection, or the first in sight.
+   *  A toggled module that is out of sight is fetched, but not behind the reader's back. */
   rebuild({ toggled, many }) {
     const { model, scene } = this;
     const placeOf = (id) => this.at(this.topOf(id));
-    const drawn = this.width ? [...scene.boxes.keys()].sort((a, b) => a - b) : [];
+    const isInFront = getComputedStyle(this.node).visibility === "visible";
+    const drawn = [...scene.boxes.keys()].sort((a, b) => a - b);
     const anchor =
-      drawn.find((id) => id === toggled) ??
+      drawn.find((id) => id === toggled && (isInFront || this.isInSight(placeOf(id)))) ??
       drawn.find((id) => id === model.selected && this.isInSight(placeOf(id))) ??
       drawn.find((id) => placeOf(id).y >= 0);
     const before = anchor === undefined ? null : placeOf(anchor);
     scene.build();
-    if (!this.width) return;
     this.measure();
     if (!before) return this.start();
     const id = model.visible(anchor);
     const isSpeck = scene.node.offsetHeight * this.scale < this.height / 2;
-    const isLost = toggled !== undefined && !this.isInSight(before);
+    const isLost = id === toggled && (id !== anchor || !this.isInSight(before));
     if (isLost || (this.scale < LEGIBLE && (many || isSpeck))) this.bringIn(id);
     else this.show(this.topOf(id), before.x, before.y);
     if (many) this.fillWindow();
@@ -80,8 +79,7 @@ export class Viewport extends Camera {
   }
 
   reveal(id) {
-    this.unrevealed = this.width ? undefined : id; // another tab is in front
-    if (!this.width || !this.scene.boxes.has(id)) return;
+    if (!this.scene.boxes.has(id)) return;
     if (this.scale < LEGIBLE || !this.isInSight(this.at(this.topOf(id)))) this.bringIn(id);
   }
 

@@ -8,8 +8,9 @@ export function wiresInSight(model) {
   const wires = new Map();
   for (const edge of model.edges) {
     const [from, to] = edge.slice(0, 2).map((id) => model.visible(id));
-    const key = `${from}>${to}:${edge[2]}`;
-    if (from !== to && !wires.has(key)) wires.set(key, { edge, from, to, shape: edge[2] });
+    const shape = edge[2][model.lineage(edge[0]).indexOf(from)] ?? edge[2].at(-1);
+    const key = `${from}>${to}:${shape}`;
+    if (from !== to && !wires.has(key)) wires.set(key, { edge, from, to, shape });
   }
   return [...wires.values()];
 }

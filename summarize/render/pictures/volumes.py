@@ -11,6 +11,7 @@ from summarize.render.diagram import Title
 from summarize.render.page import Page
 from summarize.render.palette import COLOURS, family
 from summarize.view import View
+from summarize.view.edges import Edge
 from summarize.view.layout.stages import Stage, stages_of
 
 _TALLEST, _THICKEST, _SLANT, _MARGIN = 170, 64, 0.34, 28
@@ -44,6 +45,11 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
     stages, skips = stages_of(view)
     if not stages:
         raise ValueError("volumes are drawn from shapes; give the size of an input")
+    name = view.graph.modules[0].type if title is True else str(title or "")
+    return draw(stages, skips, page, page.text(name))
+
+
+def draw(stages: list[Stage], skips: list[Edge], page: Page, title: str = "") -> str:
     cuboids = _place(stages)
     elements = []
     for at, (stage, cuboid) in enumerate(zip(stages, cuboids)):
@@ -65,7 +71,6 @@ def render(view: View, page: Page, *, title: Title = True) -> str:
             '-7h7z" fill="#e11d48"/>'
         )
     labels, bottom, overhang = _labels(stages, cuboids, page)
-    title = page.text(view.graph.modules[0].type if title is True else str(title or ""))
     left, top = -overhang - _MARGIN, top - (2 * _MARGIN if title else _MARGIN)
     last = cuboids[-1]
     right = max(last.x + last.thickness + last.depth, left + 9 * len(title)) + _MARGIN
