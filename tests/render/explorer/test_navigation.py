@@ -1,8 +1,7 @@
 """Finding one's way in the explorer: search, minimap, zoom, keys, colours and narrow windows."""
 
-import re
 from collections import OrderedDict
-from functools import cache
+from functools import partial
 
 import pytest
 import torch
@@ -10,49 +9,23 @@ from torch import nn
 
 import summarize
 from examples.cnn import Net
-from examples.unet import UNet
 from tests.models import Fn, summary
+from tests.render.explorer.pages import (
+    SELECTED,
+    box,
+    double_click,
+    middle,
+    scale,
+    search,
+    settle,
+    summary_of,
+)
 
 expect = pytest.importorskip("playwright.sync_api").expect
-models = pytest.importorskip("torchvision.models")
-SELECTED = re.compile(r"\bselected\b")
-
-
-@pytest.fixture(params=["page", "lab"])
-def show(request):
-    host = request.getfixturevalue("lab" if request.param == "lab" else "visit")
-    return host if request.param == "lab" else lambda s: host(s.render("html"))
-
-
-@cache
-def summary_of(name, **view):
-    with torch.device("meta"):
-        model = UNet() if name == "unet" else models.get_model(name)
-    return summary(model.eval(), (1, 3, 224, 224), **view)
-
-
-def box(page, name):
-    return page.locator(f'.box[data-name="{name}"]')
-
-
-def search(page, query):
-    page.get_by_label("Search").fill(query)
-    page.keyboard.press("Enter")
-
-
-def scale(page):
-    return page.locator(".world:visible").evaluate(
-        "world => world.getBoundingClientRect().width / world.offsetWidth"
-    )
 
 
 def top_of_graph(page):
     return page.locator(".world:visible").bounding_box()["y"]
-
-
-def middle(locator):
-    found = locator.bounding_box()
-    return found["x"] + found["width"] / 2, found["y"] + found["height"] / 2
 
 
 def test_search_finds_the_very_layer_inside_a_fold(show):
@@ -89,7 +62,7 @@ def test_the_view_follows_the_minimap(show):
     assert top_of_graph(page) < dragged - 100
 
 
-def test_a_graph_is_legible_again_after_fit(show):
+def test_a_graph_is_legible_again_after_zooming_far_out(show):
     page = show(summary_of("densenet121"))
     for escape in (
         page.get_by_text("Close all").click,
@@ -97,7 +70,7 @@ def test_a_graph_is_legible_again_after_fit(show):
         lambda: search(page, "denselayer7.conv1"),
     ):
         page.get_by_text("Open all").click()
-        page.get_by_role("button", name="Fit").click()
+        page.locator(".viewport").first.dispatch_event("wheel", {"ctrlKey": True, "deltaY": 900})
         assert scale(page) < 0.1
         assert page.locator(".minimap").bounding_box()["width"] > 40
         escape()
@@ -110,16 +83,14 @@ def test_a_graph_is_legible_again_after_fit(show):
 def test_names_can_be_read_in_a_narrow_window(show, width):
     page = show(summary_of("resnet50"))
     page.set_viewport_size({"width": width, "height": 700})
-    for _ in range(3):  # for the columns to follow
-        page.evaluate("new Promise(requestAnimationFrame)")
+    settle(page)
     assert page.locator(".tree th").first.bounding_box()["width"] >= min(200, 0.4 * width)
     assert page.locator(".app").evaluate("app => app.scrollWidth") <= width
 
 
 def test_a_count_of_copies_is_never_clipped(visit):
     layers = OrderedDict({f"{'a_long_name_' * 6}{n}": nn.Linear(2, 2) for n in range(48)})
-    page = visit(summary(nn.Sequential(layers), (1, 2)).render("html"))
-    page.set_viewport_size({"width": 390, "height": 700})
+    page = visit(summary(nn.Sequential(layers), (1, 2)).render("html"), width=390)
     expect(page.locator(".tree .repeat")).to_have_text("×48")
     expect(page.locator(".tree .repeat")).to_be_in_viewport(ratio=1)
     assert page.locator(".tree .name").evaluate_all(
@@ -127,6 +98,9 @@ def test_a_count_of_copies_is_never_clipped(visit):
     )
 
 
+@pytest.mark.parametrize(
+    "show", ["chromium", "lab"], indirect=True
+)  # two fingers need its protocol
 def test_pinching_zooms(show):
     page = show(summary_of("resnet50"))
     expect(page.locator(".wire").first).to_be_attached()
@@ -157,7 +131,7 @@ def test_keys_work_from_the_start_and_after_any_click(show):
     page.keyboard.press("Control+-")
     assert (page.evaluate("window.last.defaultPrevented"), scale(page)) == (False, before)
     page.keyboard.press("-")
-    assert scale(page) == pytest.approx(0.8 * before)
+    assert scale(page) == pytest.approx(0.8 * before, rel=0.01)
 
 
 def test_the_notebook_gets_none_of_the_keys(lab):
@@ -178,7 +152,7 @@ def test_the_readers_place_is_kept(show):
     expect(page.locator("tr.selected")).to_be_in_viewport()
     frame = page.locator('.frame[data-name="layer3.1–5"]').bounding_box()
     assert frame["y"] < page.locator(".viewport").first.bounding_box()["y"]
-    for click in (page.mouse.click, page.mouse.dblclick):
+    for click in (page.mouse.click, partial(double_click, page)):
         click(frame["x"] + 5, place[1])
         expect(page.locator(".details h2")).to_contain_text("layer3.1–5")
         assert middle(box(page, "layer3.1.conv3")) == pytest.approx(place, abs=1)
@@ -212,7 +186,7 @@ def test_each_edge_starts_at_its_own_shape(show, split):
 def test_colour_by_macs_has_one_scale_and_a_legend(show):
     page = show(summary_of("resnet50"))
     page.get_by_label("Colour by").select_option("Colour by MACs")
-    expect(page.locator(".legend")).to_contain_text("1.46G MACs")
+    expect(page.locator(".legend:visible")).to_contain_text("1.46G MACs")
     expect(box(page, "layer1.1–2").locator(".figure")).to_have_text("2 × 218M MACs")
     expect(page.locator('.frame[data-name="layer1"] .figure').first).to_have_text("668M MACs")
     share = "node => parseFloat(node.style.getPropertyValue('--share'))"

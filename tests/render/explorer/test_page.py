@@ -9,19 +9,14 @@ import summarize
 from examples.cnn import Net
 from tests.conftest import ROOT
 from tests.models import AWKWARD_NAMES, awkwardly_named, summary
+from tests.render.explorer.pages import SELECTED, box, double_click, middle
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-SELECTED = re.compile(r"\bselected\b")
+expect = pytest.importorskip("playwright.sync_api").expect
 
 
 @pytest.fixture
 def cnn():
     return summary(Net().eval(), (1, 3, 64, 64))
-
-
-def box(page, name):
-    return page.locator(f'.box[data-name="{name}"]')
 
 
 def test_modules_open_and_close_in_place(visit, cnn):
@@ -30,7 +25,7 @@ def test_modules_open_and_close_in_place(visit, cnn):
     page.get_by_label("Close blocks.0–3").click()
     expect(page.locator(".wire")).to_have_count(5)
     expect(page.locator('tr[data-name="blocks.0.conv"]')).to_have_count(0)
-    box(page, "blocks.0–3").dblclick()
+    double_click(page, *middle(box(page, "blocks.0–3")))
     expect(box(page, "blocks.0.conv")).to_be_visible()
     arrow, target = (
         max(
@@ -109,12 +104,17 @@ def test_a_scan_shows_pictures_and_marks_nans(visit):
     assert page.locator(".thumbnail").nth(1).evaluate(pixel) == [239, 40, 40, 255]
 
 
-def test_a_notebook_shows_each_summary_once_and_they_keep_apart(visit):
+@pytest.fixture(scope="module")
+def outputs():
+    """Those of the example notebook."""
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     notebook = nbformat.read(ROOT / "examples" / "explore.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": ROOT / "examples"}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    outputs = [output for output in outputs if output.get("name") != "stderr"]
+    return [output for output in outputs if output.get("name") != "stderr"]
+
+
+def test_a_notebook_shows_each_summary_once_and_they_keep_apart(visit, outputs):
     assert [output.output_type for output in outputs] == ["execute_result"] * 2
     fragments = [output.data["text/html"] for output in outputs]
     assert all(
