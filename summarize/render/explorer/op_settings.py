@@ -48,7 +48,7 @@ _FUNCTIONS_BY_PARAMETERS = {
     "input dim index": "select gather index_select scatter_add index_add index_copy",
     "input dim index value": "scatter index_fill",
     "input index value": "getitem setitem",
-    "input dimension size step": "unfold",
+    "input output_size kernel_size": "fold",
     "input shifts dims": "roll",
     "input diagonal": "tril triu diag",
     "input num_classes": "one_hot",
