@@ -7,8 +7,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from summarize.loaders.checkpoints import load_checkpoint
-from summarize.loaders.checkpoints.formats import is_shard_index
 from summarize.loaders.models.imports import importable
 from summarize.loaders.models.loaded import LoadedModel
 from summarize.loaders.target import Target
@@ -41,7 +39,7 @@ def open_target(
 
 
 def _load(target: Target, settings: dict[str, object], trust: bool) -> LoadedModel | LoadedSummary:
-    # Each loader of models imports torch, which most files do not need.
+    # A loader is imported when it is needed: most files need no torch, and a model no file reader.
     if target.kind == "code":
         from summarize.loaders.models.code import from_code
 
@@ -62,6 +60,9 @@ def _load(target: Target, settings: dict[str, object], trust: bool) -> LoadedMod
 
 
 def _load_file(target: Target, trust: bool) -> LoadedModel | LoadedSummary:
+    from summarize.loaders.checkpoints import load_checkpoint
+    from summarize.loaders.checkpoints.formats import is_shard_index
+
     path, part = Path(target.source), target.name
     if not path.exists():
         raise ValueError(

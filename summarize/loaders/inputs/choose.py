@@ -11,7 +11,6 @@ from summarize.capture.inputs import InputArguments, dtypes_by_input, positional
 from summarize.capture.sizes import parse_sizes
 from summarize.engine.tensors.containers import tensors_in
 from summarize.engine.tensors.meta import Shape
-from summarize.loaders.inputs.guess import guess_inputs
 from summarize.loaders.inputs.interface import ModelInterface
 from summarize.loaders.inputs.shapes import likely_shapes
 from summarize.loaders.inputs.sizes import GivenShape, InputSize
@@ -68,6 +67,8 @@ def _choose_for_hf_model(
     arguments: InputArguments,
     will_resize: bool,
 ) -> ChosenInputs:
+    from summarize.loaders.inputs.guess import guess_inputs  # no other model needs the search
+
     if not (interface.arguments or sizes):
         return ChosenInputs(arguments)
     named = _by_name(sizes, interface.model, interface.main_inputs)
