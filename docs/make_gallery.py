@@ -3,12 +3,10 @@
 from pathlib import Path
 
 import torch
-import torchvision
 import transformers
 
 from benchmarks import showcase
 from benchmarks.explorer import opened
-from examples.cnn import Net
 from examples.dcgan import Generator, scan_one_step
 from examples.unet import UNet
 from summarize import summary
@@ -17,37 +15,23 @@ DOCS = Path(__file__).parent
 IMAGES = DOCS / "images"
 
 
-TABLES = ("llama3", "deepseek_v3", "resnet50", "detr", "decoder_loop")
 PICTURES = ("llama3", "resnet50", "efficientnet", "t5", "nested_unet", "stable_diffusion")
 
 
 def summaries():
     with torch.device("meta"):
         models = {
-            "googlenet": (
-                torchvision.models.googlenet(aux_logits=False, init_weights=False),
-                (1, 3, 224, 224),
-            ),
             "gpt2": (transformers.GPT2LMHeadModel(transformers.GPT2Config()), (1, 128)),
             "unet": (UNet(), (1, 3, 256, 256)),
-            "cnn": (Net(), (1, 3, 64, 64)),
             "generator": (Generator(), (1, 100, 1, 1)),
         }
     found = {name: summary(*given, mode="eval", verbose=False) for name, given in models.items()}
-    return found | {name: showcase.summary_of(name) for name in {*TABLES, *PICTURES}}
+    return found | {name: showcase.summary_of(name) for name in PICTURES}
 
 
-def update_text(found, check=False):
-    """Returns whether any block was out of date."""
-    blocks = {name: (name, {"format": "table"}) for name in TABLES}
-    blocks["inception"] = "googlenet", {"format": "graph", "focus": "inception3a", "depth": 1}
-    blocks["attention"] = "llama3", {"format": "graph", "focus": "model.layers.0.self_attn"}
-    blocks["mermaid"] = "cnn", {"format": "mermaid"}
-    stale = [
-        found[model].update_readme(DOCS / "gallery.md", name, check=check, **options)
-        for name, (model, options) in blocks.items()
-    ]
-    return any(stale)
+def update_text(llama, check=False):
+    """Returns whether the table was out of date."""
+    return llama.update_readme(DOCS / "gallery.md", "llama3", format="table", check=check)
 
 
 def draw_pictures(found):
@@ -70,5 +54,5 @@ def draw_pictures(found):
 
 if __name__ == "__main__":
     found = summaries()
-    update_text(found)
+    update_text(found["llama3"])
     draw_pictures(found)

@@ -6,11 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 import summarize
+from summarize.render.reports.report import Report
 
 PAGE = Path(__file__).parent / "reference.md"
 HEAD = """# Reference
 
-All that `summarize` exports, from its docstrings. The [interface](interface.md) has examples."""
+`summarize` exports the names on this page, which is made from their docstrings.
+[`summarize.torchinfo`](torchinfo.md) is public too, and all other modules are internal.
+`CheckReport`, `Comparison`, `Diff` and `MemoryReport` have `render`, `show`, `save` and
+`to_markdown`, as `Summary` does."""
 
 
 def call_of(name, function):
@@ -24,15 +28,21 @@ def call_of(name, function):
 
 
 def prose(thing):
-    """The docstring, with a list for each section such as `Args:`."""
+    """The docstring, with the entries of its sections, such as `Args:`, as one list."""
     text = re.sub(r"\n {8}", " ", inspect.getdoc(thing))
+    text = re.sub(r"\n\nRaises:\n(.*)", raised, text, flags=re.DOTALL)
     text = re.sub(r"^ {4}([\w*, ]+):", r"- `\1`:", text, flags=re.MULTILINE)
-    return re.sub(r"^(\w+):$", r"**\1**\n", text, flags=re.MULTILINE)
+    return re.sub(r"^\w+:\n", "", text, flags=re.MULTILINE)
+
+
+def raised(section):
+    return "\n\n" + " ".join(re.sub(r" {4}(\w+):", r"Raises `\1`:", section[1]).splitlines())
 
 
 def members(kind):
     ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("summarize.")]
-    for name, member in {k: v for base in ours for k, v in vars(base).items()}.items():
+    own = {k: v for base in ours if base is not Report for k, v in vars(base).items()}
+    for name, member in own.items():
         words = name[0] != "_" and " ".join((inspect.getdoc(member) or "").split())
         if words and isinstance(member, (property, cached_property)):
             yield f"- `{name}`: {words}"
@@ -43,8 +53,10 @@ def members(kind):
 def section(name):
     thing = getattr(summarize, name)
     if not isinstance(thing, type):
-        return [f"## `{name}`", f"`{call_of(name, thing)}`", prose(thing)]
-    return [f"## `{name}`", prose(thing), "\n".join(members(thing))]
+        return [f"## `{name}`", f"`{call_of(name, thing)}`: {prose(thing)}"]
+    text, listed = prose(thing), "\n".join(members(thing))
+    ends_in_a_list = text.splitlines()[-1].startswith("- ")
+    return [f"## `{name}`", *([f"{text}\n{listed}".rstrip()] if ends_in_a_list else [text, listed])]
 
 
 def reference():

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from summarize.render.reports.findings import CheckReport
     from summarize.render.reports.memory import MemoryReport
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Annotations",
     "CheckReport",

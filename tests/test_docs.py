@@ -23,7 +23,28 @@ EXAMPLE = re.compile(r"```(python|console)\n(.*?)```\n(?:\n```text\n(.*?)```\n)?
 )
 def test_example(script, capsys):
     runpy.run_path(str(script), run_name="__main__")
-    assert re.search(r"Compute +[\d,]+ MACs|3 findings", capsys.readouterr().out)
+    assert re.search(r"Compute +[\d,]+ MACs|3 findings|fails here", capsys.readouterr().out)
+
+
+def is_alike(shown, printed):
+    """Whether two timed tables have the same layers. Times, and rows that rest on them, vary."""
+    layers = [re.findall(r"^[○●│├─╯ ]+([a-z]\S*)", text, re.MULTILINE) for text in (shown, printed)]
+    return layers[0][:8] == layers[1][:8] != [] and " Time\n" in printed
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    names = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    return {*names, *(f"{name}-1" for name in names if names.count(name) > 1)}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: path.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -42,32 +63,25 @@ def test_page(page, capsys, monkeypatch, tmp_path):
         language, code, shown = match.groups()
         if language == "python":
             exec(compile(code, "example.py", "exec"), scope)
+        fails = False
         for line in code.splitlines() if language == "console" else ():
-            assert main(shlex.split(line.removeprefix("$ summarize "), comments=True)) == 0, line
-        printed = capsys.readouterr().out
-        return match[0] if shown is None else f"```{language}\n{code}```\n\n```text\n{printed}```\n"
+            status = int(line.partition("# exits with ")[2] or 0)
+            assert main(shlex.split(line.removeprefix("$ summarize "), comments=True)) == status
+            fails |= bool(status)
+        out, err = capsys.readouterr()
+        printed = out + err if fails else out
+        if shown is None or ("time=True" in code and shown and is_alike(shown, printed)):
+            return match[0]
+        return f"```{language}\n{code}```\n\n```text\n{printed}```\n"
 
     text = page.read_text(encoding="utf-8")
     real = EXAMPLE.sub(run, text)
     if os.environ.get("UPDATE_GOLDEN"):
         page.write_text(text := real, encoding="utf-8")
-    for link in re.findall(r'(?:\]\(|src=")([\w./-]+)[#)"]', text):
-        assert (page.parent / link).exists(), link
-    quotes_torch = page.name in ("interface.md", "memory.md")
+    quotes_torch = page.name == "make-it-fit.md"
     if text != real and quotes_torch and not torch.__version__.startswith(WRITTEN_WITH):
-        pytest.skip(
-            f"the page shows errors and derivatives of torch {WRITTEN_WITH}, not of this one"
-        )
+        pytest.skip(f"the page shows the memory of torch {WRITTEN_WITH}, not of this one")
     assert text == real
-
-
-def test_the_readme_is_current():
-    command = re.search(
-        (r"`summarize (examples/cnn\.py.*? --update) README\.md`"),
-        (ROOT / "README.md").read_text("utf-8"),
-    )
-    target, *options = shlex.split(command[1])
-    assert main([str(ROOT / target), *options, str(ROOT / "README.md"), "--check"]) == 0
 
 
 def test_the_reference_is_current():
@@ -78,6 +92,7 @@ def test_the_reference_is_current():
 
 def test_the_gallery_is_current():
     pytest.importorskip("transformers")
+    from benchmarks import showcase
     from docs import make_gallery
 
-    assert not make_gallery.update_text(make_gallery.summaries(), check=True)
+    assert not make_gallery.update_text(showcase.summary_of("llama3"), check=True)

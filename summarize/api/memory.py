@@ -70,7 +70,8 @@ def training_memory(
         loss: A function of the model's output, a criterion, or a name such as "mse". By default
             it is the model's own, and else cross-entropy.
         autocast: The dtype for mixed precision.
-        device: "cpu" or "cuda", whether or not this machine has it. By default the model's own.
+        device: "cpu" or "cuda", whether or not this machine has it. By default the model's own,
+            which is the CPU for a model on the meta device.
         decode: With `optimizer=None`: one step of generation, with the cache full to the length
             of the input's second axis.
         step: One iteration of your own loop, `step(model, optimizer, *inputs, **named)`. It takes

@@ -35,7 +35,7 @@ def test_llama_3(llama_3_8b):
 
 def test_requests_that_fit_beside_their_caches(llama_3_8b):
     batch = summarize.max_batch(llama_3_8b, (1, 8192), "80GB", None, decode=True, device="cuda")
-    room = (80 * GIB * 0.98 * 0.98 - GIB / 2 - 2 * 8_030_261_248) / GIB  # as docs/memory.md has it
+    room = (80 * GIB * 0.98 * 0.98 - GIB / 2 - 2 * 8_030_261_248) / GIB  # as the manual has it
     assert room - 2 < batch <= room
 
 

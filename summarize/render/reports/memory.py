@@ -28,6 +28,11 @@ class MemoryReport(Footprint, Report):
     """The memory of a training step: its peak, its parts, and who saves most for backward.
 
     Attributes:
+        weight_bytes, gradient_bytes, optimizer_bytes, cache_bytes: The parts, with `saved_bytes`.
+        allocated_bytes, reserved_bytes: What `torch.cuda.max_memory_allocated` and
+            `max_memory_reserved` would say. They are None on the CPU.
+        macs, macs_exact: Forward, backward and recomputation of all accumulated batches, on a rank.
+        notes: What was left out, and why the report is rough if it is.
         summary: The model's `Summary`, with a column for what each row saves for backward. It is
             None for inference, and if only your own `step` can call the model.
     """
