@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import fields
+from decimal import Decimal
 from typing import Any
 
 from summarize.api.result import Summary, graph_of
@@ -40,7 +41,10 @@ def compare(
     if not items:
         raise ValueError("there is nothing to compare")
     names, models = zip(*map(_named, items))
-    own = {str(title): _values(title, given, names) for title, given in dict(extra or {}).items()}
+    if extra is not None and not hasattr(extra, "items"):
+        raise TypeError(f"extra takes a dict such as {{'Top-1': [76.1, 80.4]}}, not {extra!r}")
+    given_columns = () if extra is None else extra.items()
+    own = {str(title): _values(title, given, names) for title, given in given_columns}
     titles = None if columns is None else _titles(columns, own)
     found = summaries_of(models, {"input_size": input_size, **options})
     return Comparison(tuple(map(_entry, names, found)), titles, tuple(own.items()))
@@ -48,6 +52,8 @@ def compare(
 
 def _titles(columns: Iterable[str] | str, own: Collection[str]) -> tuple[str, ...]:
     """The titles of the columns with these names. `own` are the titles of the user's columns."""
+    if not isinstance(columns, Iterable):
+        raise TypeError(f"columns must be a list such as ['params', 'flops'], not {columns!r}")
     known = COLUMNS | {"model": "Model"} | {title.lower(): title for title in own}
     names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else columns
     try:
@@ -61,17 +67,18 @@ def _values(title: str, given: object, names: tuple[str, ...]) -> tuple[Value, .
     """A user's column, with one plain value for each row."""
     if str(title).lower() in {*COLUMNS, *(field.name for field in fields(Entry))}:
         raise ValueError(f"there is a column {title!r} already; give yours another title")
-    if isinstance(given, Mapping):
-        if unknown := [name for name in given if name not in names]:
+    if hasattr(given, "items"):  # a dict, or a Series of pandas
+        by_name = dict(given.items())
+        if unknown := [name for name in by_name if name not in names]:
             rows = listing(names, 8)
             raise ValueError(f"{title!r} has a value for {unknown[0]!r}, but the rows are {rows}")
-        given = [given.get(name) for name in names]
-    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = [by_name.get(name) for name in names]
+    if isinstance(given, (str, Set)) or not isinstance(given, Iterable):
         raise TypeError(f"{title!r} needs a list of values, or a dict by the rows' names")
     values = [each.item() if hasattr(each, "item") else each for each in given]  # as of a tensor
     if len(values) != len(names):
-        raise ValueError(f"{title!r} has {len(values)} values for {len(names)} rows")
-    return tuple(x if x is None or type(x) in (int, float) else str(x) for x in values)
+        raise ValueError(f"{title!r} needs one value a row: {len(names)}, and not {len(values)}")
+    return tuple(x if x is None or type(x) in (int, float, Decimal) else str(x) for x in values)
 
 
 def _named(item: Any) -> tuple[str, Any]:

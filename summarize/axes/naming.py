@@ -118,16 +118,22 @@ def _formulas(
 
 
 def _widened(piece: Piece, figure: str, passes: ResizedPasses) -> Piece:
-    """Try a large batch for a piece that lacks one only because it ran at other lengths."""
-    batch = None if passes.batch is None else piece.spans[passes.batch]
-    if batch is None or batch.changes_above or batch.most >= MOST_IN_A_BATCH:
+    """Try the least and the largest batch, if the piece lacks them only for their other sizes."""
+    if passes.batch is None:
         return piece
-    sizes, run = passes.run_with_largest_batch(tuple(span.least for span in piece.spans))
-    expected = piece.value_at(dict(zip(passes.names, sizes)))
-    if run is None or sum(_parts_of(figure, run).values()) != expected:
-        return piece
-    wider = replace(batch, most=MOST_IN_A_BATCH - MOST_IN_A_BATCH % batch.multiple)
-    return replace(piece, spans=tuple(wider if span is batch else span for span in piece.spans))
+    span, sizes = piece.spans[passes.batch], [each.least for each in piece.spans]
+
+    def holds_for(batch: int) -> bool:
+        tried, run = passes.run_apart(batch, sizes)
+        expected = piece.value_at(dict(zip(passes.names, tried)))
+        return run is not None and sum(_parts_of(figure, run).values()) == expected
+
+    wider = span
+    if span.multiple == 1 and span.least > 1 and not span.changes_below and holds_for(1):
+        wider = replace(wider, least=1)
+    if span.most < MOST_IN_A_BATCH and not span.changes_above and holds_for(MOST_IN_A_BATCH):
+        wider = replace(wider, most=MOST_IN_A_BATCH - MOST_IN_A_BATCH % span.multiple)
+    return replace(piece, spans=tuple(wider if each is span else each for each in piece.spans))
 
 
 def _parts_of(figure: str, run: RunResult) -> Parts:
@@ -152,4 +158,4 @@ def _notes(graph: Graph, marks: set[str], missing: dict[str, list[str]]) -> Iter
     if ROUNDED in marks:
         yield f"A size with {ROUNDED} was rounded or padded in this example."
     if IRREGULAR in marks:
-        yield f"Some sizes follow no formula. They are this example's, and have a {IRREGULAR}."
+        yield f"Some sizes follow no formula. Where one is shown, it has a {IRREGULAR}."

@@ -52,7 +52,7 @@ class ResizedPasses:
         others = set(self.names) - {inputs.batch_axis}
         self._is_image = any(len(others & set(spec.axes)) > 1 for spec in inputs.specs.values())
         self._largest = self._example
-        self._with_largest_batch: dict[AxisSizes, RunResult | None] = {}
+        self._apart: dict[AxisSizes, RunResult | None] = {}
 
     def run_at_aligned_sizes(self) -> None:
         """Run one very large pass, and two at sizes that most strides and blocks divide."""
@@ -101,13 +101,13 @@ class ResizedPasses:
         self._try(self._with_batch(MOST_IN_A_BATCH, small))
         self._try(self._with_batch(3 if has_tried_one else 1, least))
 
-    def run_with_largest_batch(self, sizes: AxisSizes) -> tuple[AxisSizes, RunResult | None]:
-        """One more pass, at these sizes but with our largest batch. It takes no part in any fit."""
-        sizes = self._with_batch(MOST_IN_A_BATCH, sizes)
-        if sizes not in self._with_largest_batch:
+    def run_apart(self, batch: int, others: Sequence[int]) -> tuple[AxisSizes, RunResult | None]:
+        """One more pass, which takes no part in any fit. Its result is None if it failed."""
+        sizes = self._with_batch(batch, others)
+        if sizes not in self._apart:
             run = self._run(sizes)
-            self._with_largest_batch[sizes] = None if run.failure or run.graph.guessed else run
-        return sizes, self._with_largest_batch[sizes]
+            self._apart[sizes] = None if run.failure or run.graph.guessed else run
+        return sizes, self._apart[sizes]
 
     def _least(self, at: int, step: int, tensor_sizes: list[Polynomial]) -> int:
         """The smallest multiple of `step` at which no tensor that grows with the axis is empty."""

@@ -286,8 +286,10 @@ def _refuse_options_without_effect(parser: _Parser, arguments: argparse.Namespac
         parser.error("--vary goes with --fit")
     if verb != "compare" and arguments.extra:
         parser.error("--extra goes with compare")
+    if arguments.extra and len(dict(arguments.extra)) < len(arguments.extra):
+        parser.error("give each --extra its own title")
     options = flags(*VIEW_OPTIONS, *DRAWING_OPTIONS)
-    if verb == "compare" and arguments.columns:
+    if verb == "compare" and arguments.columns is not None:
         options.remove("--columns")
     if options and (verb or (for_memory and not arguments.layers)):
         parser.error(f"{options[0]} is for a summary, not for {verb or '--train or --fit'}")

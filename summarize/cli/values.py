@@ -6,6 +6,7 @@ import argparse
 import ast
 import re
 from collections.abc import Callable
+from decimal import Decimal
 
 from summarize.loaders.inputs.sizes import GivenShape, InputSize
 from summarize.records.units import parse_bytes
@@ -74,7 +75,10 @@ def parse_assignment(text: str) -> tuple[str, object]:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not KEY=VALUE; write one such as num_classes=10"
         )
-    return key, _literal(value)
+    try:
+        return key, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError):
+        return key, value
 
 
 def parse_column(text: str) -> tuple[str, list[object]]:
@@ -84,11 +88,6 @@ def parse_column(text: str) -> tuple[str, list[object]]:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not TITLE=A,B; write one such as Top-1=76.1,80.4"
         )
-    return title, [_literal(value.strip()) if value else None for value in values.split(",")]
-
-
-def _literal(text: str) -> object:
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
-        return text
+    cells = [value.strip() for value in values.split(",")]
+    # A Decimal is a number to a spreadsheet, and keeps the zeros that were typed.
+    return title, [Decimal(x) if re.fullmatch(r"-?\d+(\.\d+)?", x) else x or None for x in cells]

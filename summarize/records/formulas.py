@@ -42,6 +42,10 @@ class Span:
     def __contains__(self, size: int) -> bool:
         return self.least <= size <= self.most and size % self.multiple == 0
 
+    @property
+    def has_changes(self) -> bool:
+        return self.changes_above or (self.changes_below and self.least > self.multiple)
+
     def words(self, *, only_changes: bool) -> str:
         has_start = self.least > self.multiple and (self.changes_below or not only_changes)
         has_end = self.changes_above or not only_changes

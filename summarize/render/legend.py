@@ -24,10 +24,13 @@ def legend(view: View, page: Page, drawn: str, *more: str) -> list[str]:
         seen = (f"{mark.strip()}: {words}" for mark, words in marks if page.text(mark) in drawn)
         entries += islice(seen, 1)
     entries += more
-    if any(piece.leading() != piece for formula in view.graph.formulas for piece in formula.pieces):
+    pieces = [piece for formula in view.graph.formulas for piece in formula.pieces]
+    if any(piece.leading() != piece for piece in pieces):
         entries.append("≈ in a formula: its leading terms; `formulas` has all")
-    if view.hidden_types:
-        entries.append(f"left out, as they do nothing: {listing(view.hidden_types, 3, quote='')}")
+    if any(span.has_changes for piece in pieces for span in piece.spans):
+        entries.append("from, up to: the last size tried before the model changed")
+    if hidden := listing(view.hidden_types, 3, quote=""):
+        entries.append(f"left out, as they return their input: {hidden}")
     return entries
 
 
@@ -57,7 +60,7 @@ def _marks(view: View) -> list[list[tuple[str, str]]]:
     rows, is_bound = view.rows, not view.root.exact
     copies = [row.item.repeat for row in rows if row.item.repeat > 1]
     calls = [tag for row in rows for tag in row.tags if tag.kind is TagKind.CALLS]
-    strides = re.findall(r"/(\S+)", " ".join(map(defining_settings, rows)))
+    settings = " ".join(defining_settings(row, brief=True) for row in rows)
     counts = [len(tensors) for row in rows for tensors in (row.item.outputs, row.item.inputs)]
     unlisted = [count - most for count in counts for most in (1, MOST_SHAPES) if count > most]
     named = [source_label(view, source) for source in sorted(view.named)]
@@ -66,7 +69,10 @@ def _marks(view: View) -> list[list[tuple[str, str]]]:
         [(f" ×{n}", f"{n} copies, figures are for one") for n in copies],
         [(str(tag), "each has its own row") for tag in calls],
         [(" › ", "followed by") for row in rows if row.item.kind == "chain"],
-        [(f" /{stride}", f"stride {stride}") for stride in strides],
+        [(f" /{n}", f"stride {n}") for n in re.findall(r" /(\S+)", settings)],
+        [(f" d{n} ", f"dilation {n}") for n in re.findall(r" d(\d\S*)", settings)],
+        [(f" g{n} ", f"{n} groups") for n in re.findall(r" g(\d+)", settings)],
+        [(" dw ", "depthwise")] if " dw" in settings else [],
         [(f" +{n}", f"{n} more {'tensor' if n == 1 else 'tensors'}") for n in unlisted],
         [(f"◇ {name}", "reads it, with no line drawn") for name in named],
         [(f"↺ {name}", "reads it from the loop's turn before") for name in earlier],

@@ -14,7 +14,7 @@ _KEYWORD = re.compile(r"(\w+)=(\(.*?\)|\[.*?\]|[^,]+)")
 def defining_settings(row: Row, *, brief: bool = False) -> str:
     """The settings to show beside the row's name. In a chain they are those of its first layer.
 
-    If `brief`, a convolution has only its kernel and stride.
+    If `brief`, dilation and groups are written as `d2`, `g8` and `dw`.
     """
     item = row.item
     if not item.settings or (row.is_open and item.kind == "chain"):
@@ -29,13 +29,18 @@ def defining_settings(row: Row, *, brief: bool = False) -> str:
 def _defining(settings: str, axes: int, brief: bool) -> str:
     values = dict(_KEYWORD.findall(settings))
     if kernel := re.findall(r"\d+", values.get("kernel_size", "")):
+        if values.get("stride") == "None":  # a pool's default
+            values["stride"] = values["kernel_size"]
         kernel = kernel * axes if len(kernel) == 1 else kernel
-        stride, dilation = _unless_one(values, "stride"), _unless_one(values, "dilation")
         window = "×".join(kernel) if len(kernel) > 1 else f"kernel {kernel[0]}"
-        window = joined(" /", window, stride)
-        if groups := _unless_one(values, "groups"):
-            groups = "depthwise" if settings.startswith(f"{groups}, ") else f"{groups} groups"
-        return window if brief else joined(" ", window, dilation and f"dilation {dilation}", groups)
+        window = joined(" /", window, _unless_one(values, "stride"))
+        dilation, groups = _unless_one(values, "dilation"), _unless_one(values, "groups")
+        is_depthwise = settings.startswith(f"{groups}, ")
+        if brief:
+            groups = groups and ("dw" if is_depthwise else f"g{groups}")
+            return joined(" ", window, dilation and f"d{dilation}", groups)
+        groups = groups and ("depthwise" if is_depthwise else f"{groups} groups")
+        return joined(", ", window, dilation and f"dilation {dilation}", groups)
     heads, layers = values.get("num_heads"), _unless_one(values, "num_layers")
     return joined(
         ", ",

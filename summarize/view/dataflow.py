@@ -107,15 +107,19 @@ class Dataflow:
 def layers_that_do_nothing(graph: Graph) -> dict[str, str]:
     """The type of each layer that a reader would not miss, by the name of its node.
 
-    A layer whose mode differs from the model's may be the very bug that the reader looks for.
+    A layer whose mode differs from the model's may be the very bug that the reader looks for. In
+    train mode, a layer of the user's may act in another pass or on the gradient.
     """
     mode, alarmed = graph.modules[0].training, graph.alarmed_nodes
     holders = {module.path.rpartition(".")[0] for module in graph.modules}
     plain = {m.path for m in graph.modules if m.training == mode and not m.weights} - holders
     return {
-        node.name: node.type
+        node.name: "empty Sequential" if node.type == "Sequential" else node.type
         for node in graph.nodes
-        if node.does_nothing and node.module in plain and node.name not in alarmed
+        if node.does_nothing
+        and node.module in plain
+        and node.name not in alarmed
+        and (not mode or node.type in ("Identity", "Sequential"))
     }
 
 

@@ -88,7 +88,7 @@ def unwrapped(item: TreeItem) -> TreeItem:
     if inner.repeat == 1 and inner.kind == "module":
         item.children = inner.children
         for child in inner.children:
-            if child.path != inner.path:
+            if child.path != inner.path or (child.kind == "chain" and child.type):
                 child.label = f"{inner.label}.{child.label}"
     return item
 

@@ -147,6 +147,8 @@ def test_any_batch_is_known_beyond_a_window():
     s = summary(Attention(window=100), ("B", "T"), axes={"T": 128})
     assert s.formulas["cache_bytes"](B=1000, T=4096) == 1000 * 100 * 64
     assert "Cache = 6.40k·B bytes, for T from 128\n" in s.render(width=80)
+    below = summary(Attention(window=300), ("B", "T"), axes={"T": 128})
+    assert below.formulas["cache_bytes"](B=1, T=4096) == 300 * 64
 
 
 def test_only_leading_terms_are_printed():

@@ -171,8 +171,8 @@ def test_compare_models_and_sizes(command):
         *[("A", "1x4", 8), ("A", "5x4", 40), ("B", "1x4", 12), ("B", "5x4", 60)]
     ]
     assert [row[1] for row in rows("two.py:C", "-i", "1x4", "-i", "1x4")] == ["1x4 1x4"]
-    words = "compare two.py:A two.py:B -i 1x4 --columns flops --extra Loss=-0.25,".split()
-    assert command(*words)[1].split() == "Model FLOPs Loss A 16 -0.25 B 24".split()
+    words = "compare two.py:A two.py:B -i 1x4 --columns flops --extra Loss=-0.250,".split()
+    assert command(*words)[1].split() == "Model FLOPs Loss A 16 -0.250 B 24".split()
 
 
 def test_an_option_with_several_values(command):

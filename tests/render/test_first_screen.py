@@ -43,12 +43,18 @@ def test_a_layer_does_nothing_only_if_it_returns_its_input_as_it_is(layer, does_
 def test_a_large_model_has_no_rows_for_layers_that_do_nothing():
     s = summary(small_transformer(layers=6).eval(), (1, 4, 64))
     rows, legend = rows_and_legend(s)
-    assert ("Dropout" in rows, "do nothing: Dropout" in legend) == (False, True)
+    assert ("Dropout" in rows, "their input: Dropout" in legend) == (False, True)
     assert re.search(r"├─?●.* self_attn .*\n●─?╯ +add", rows)
     for options in ({"depth": 3}, {"fold": False}, {"focus": "layers.0"}):
         rows, legend = rows_and_legend(s, **options)
         assert ("dropout1" in rows, "Dropout" in legend) == (True, False)
-    assert "layers.0.dropout1" in s.render("html")
+    assert all("layers.0.dropout1" in s.render(format) for format in ("html", "edges"))
+
+
+def test_in_train_mode_a_layer_may_act_in_another_pass():
+    model = nn.Sequential(Fn(lambda _, x: x), nn.Sequential(), small_transformer(layers=6)).train()
+    rows, legend = rows_and_legend(summary(model, (1, 4, 64)))
+    assert ("0 Fn" in rows, legend.rpartition(": ")[2]) == (True, "empty Sequential")
 
 
 def test_a_small_model_shows_every_layer():
@@ -67,11 +73,12 @@ def test_a_dropout_that_was_switched_off_keeps_its_row():
     ("layer", "size", "name"),
     [
         (nn.Conv2d(4, 8, 3, 2, 1), (1, 4, 8, 8), "Conv2d 3×3 /2"),
-        (nn.Conv2d(4, 4, 7, padding=3, groups=4), (1, 4, 8, 8), "Conv2d 7×7 depthwise"),
-        (nn.Conv2d(4, 8, (1, 3), groups=2), (1, 4, 8, 8), "Conv2d 1×3 2 groups"),
-        (nn.Conv1d(4, 8, 3, dilation=2), (1, 4, 8), "Conv1d kernel 3 dilation 2"),
+        (nn.Conv2d(4, 4, 7, padding=3, groups=4), (1, 4, 8, 8), "Conv2d 7×7, depthwise"),
+        (nn.Conv2d(4, 8, (1, 3), groups=2), (1, 4, 8, 8), "Conv2d 1×3, 2 groups"),
+        (nn.Conv1d(4, 8, 3, dilation=2), (1, 4, 8), "Conv1d kernel 3, dilation 2"),
         (nn.MaxPool3d(2), (1, 4, 8, 8, 8), "MaxPool3d 2×2×2 /2"),
         (nn.MaxPool2d(2), (4, 8, 8), "MaxPool2d 2×2 /2"),
+        (nn.LPPool2d(2, 2), (4, 8, 8), "LPPool2d 2×2 /2"),
         (nn.LSTM(4, 8, 2, bidirectional=True), (3, 1, 4), "LSTM 2 layers, bidirectional"),
         (nn.Linear(4, 8), (1, 4), "Linear"),
     ],
@@ -80,6 +87,25 @@ def test_the_settings_that_define_a_layer(layer, size, name):
     s = summary(nn.Sequential(layer), size)
     assert f"0 {name}  " in s.render(width=80)
     assert f"0 {name} " in s.to_markdown()
+
+
+@pytest.mark.parametrize("width", range(50, 80, 3))
+def test_a_kernel_never_stands_without_its_groups_and_dilation(width):
+    s = summary(nn.Sequential(nn.Conv2d(4, 4, 3, dilation=2, groups=4)), (1, 4, 8, 8))
+    rows, legend = rows_and_legend(s, width=width)
+    if "3×3 d2 dw" in rows:
+        assert legend == "d2: dilation 2 · dw: depthwise"
+    else:
+        assert ("3×3" in rows) == ("3×3, dilation 2, depthwise" in rows)
+
+
+def test_the_layers_in_a_wrapper_keep_their_whole_names():
+    def block(n):
+        layers = nn.Linear(n, 9), nn.ReLU(), nn.Linear(9, n + 1), nn.BatchNorm1d(n + 1)
+        return Fn(lambda m, x: m.body(x), body=nn.Sequential(*layers))
+
+    text = summary(nn.Sequential(*map(block, range(1, 12))), (2, 1)).render(width=100)
+    assert "body.2–3 Linear › BatchNorm1d" in text
 
 
 def test_a_chain_has_the_settings_of_its_first_layer_in_ascii_too():

@@ -111,8 +111,8 @@ def test_chosen_columns_and_the_users_own(two):
 
 
 def test_a_comparison_as_raw_figures(two):
-    pytest.importorskip("pandas")
-    table = summarize.compare(two, extra={"=Top-1": [0.761, 0.8]})
+    pandas = pytest.importorskip("pandas")
+    table = summarize.compare(two, extra={"=Top-1": pandas.Series({"large": 0.8, "small": 0.761})})
     frame = table.to_pandas()
     assert (frame.flops[0], list(frame["=Top-1"])) == (2 * 3 * 100 * 200, [0.761, 0.8])
     assert table.render("csv").splitlines()[0].endswith(",estimated,notes,mode,flops,'=Top-1")
@@ -122,9 +122,12 @@ def test_a_comparison_as_raw_figures(two):
     ("options", "cause"),
     [
         ({"columns": ["accuracy"]}, "unknown column 'accuracy'; choose from input, params"),
-        ({"extra": {"Top-1": [1]}}, "1 values for 2 rows"),
+        ({"extra": {"Top-1": [1]}}, "one value a row: 2, and not 1"),
         ({"extra": {"Top-1": {"tiny": 1}}}, "'tiny', but the rows are `small`, `large`"),
         ({"extra": {"Top-1": 76.1}}, "needs a list"),
+        ({"extra": {"Top-1": {1, 2}}}, "needs a list"),
+        ({"extra": [1, 2]}, "takes a dict"),
+        ({"columns": 3}, "must be a list"),
         ({"extra": {"MACs": [1, 2]}}, "another title"),
     ],
 )
@@ -136,6 +139,7 @@ def test_wrong_columns(two, options, cause):
 def test_a_comparison_says_when_the_modes_differ():
     models = {"a": nn.Linear(2, 2), "b": nn.Linear(2, 2).eval()}
     assert "a in train mode; b in eval mode" in summarize.compare(models, (1, 2)).to_markdown()
+    assert "\n% The modes differ" in summarize.compare(models, (1, 2)).render("latex")
     assert "mode" not in summarize.compare(models, (1, 2), mode="eval").to_markdown()
 
 

@@ -79,7 +79,7 @@ def render(view: View, page: Page) -> str:
     return _table(f"{page.text(captions.title(view))}. ", layout, rows, ending, is_long=is_long)
 
 
-def plain_table(rows: list[list[str]], left: int, notes: list[str]) -> str:
+def plain_table(rows: list[list[str]], left: int, notes: list[str], comments: list[str]) -> str:
     """A `tabular` for a person to edit. Its first row is the header, and `left` columns hold words.
 
     One that is too wide for `article` is set smaller.
@@ -99,7 +99,10 @@ def plain_table(rows: list[list[str]], left: int, notes: list[str]) -> str:
     lines += [
         rf"\par{{\footnotesize\raggedright {_escape(note, may_break=False)}\par}}" for note in notes
     ]
-    return "\n".join([r"% Needs \usepackage{booktabs}.", *lines])
+    if not fits_the_text(rows):
+        comments = [*comments, "This table may be wider than the text."]
+    comments = [r"Needs \usepackage{booktabs}.", *comments]
+    return "\n".join([*(f"% {printable(comment)}" for comment in comments), *lines])
 
 
 def fits_the_text(rows: list[list[str]]) -> bool:

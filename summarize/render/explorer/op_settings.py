@@ -89,6 +89,8 @@ def named_settings(op: Node) -> str:
         return op.settings
     values = [word for word in op.arguments if not _KEYWORD.match(word)]
     names = PARAMETERS.get(op.type, [])
+    if "unbiased" in names and values[1:2] in (["True"], ["False"]):  # as in `x.std(False)`
+        names = ["input", "unbiased"]
     if names and names[-1].startswith("*") and len(values) > len(names):
         first = len(names) - 1
         values[first:] = [f"({', '.join(values[first:])})"]

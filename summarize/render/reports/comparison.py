@@ -27,7 +27,7 @@ from summarize.render.reports.report import Report, grid_lines
 if TYPE_CHECKING:
     import pandas
 
-Value = str | int | float | None  # in a column of the user's own
+Value = str | int | float | Decimal | None  # in a column of the user's own
 _TITLES = "Input Params Trainable Active MACs FLOPs Time Backward Weights Activations Peak".split()
 COLUMNS = {title.lower(): title for title in _TITLES}  # by their names in `columns`
 _DISPENSABLE = ("Activations", "Weights", "Trainable", "Peak")  # in this order, if room is short
@@ -129,7 +129,10 @@ class Comparison(Report):
 
     def _latex(self, page: Page) -> str:
         columns = self._fitted(latex.fits_the_text)
-        return latex.plain_table(_rows(columns), _left(columns), self._notes(columns))
+        notes = self._notes(columns)
+        signs = [note for note in notes if note in _MEANINGS.values()]
+        for_the_author = [note for note in notes if note not in signs]
+        return latex.plain_table(_rows(columns), _left(columns), signs, for_the_author)
 
     def _csv(self, page: Page) -> str:
         return spreadsheet.csv_text(self._records(), page)
@@ -199,10 +202,13 @@ class Comparison(Report):
 
 
 def _texts(values: Sequence[Value]) -> list[str]:
-    """The cells of a user's column. Its numbers get as many decimals as four digits need."""
+    """The cells of a user's column. Its floats all get the decimals that four digits need."""
     rounded = [Decimal(f"{x:.4g}") for x in values if isinstance(x, float) and isfinite(x)]
     decimals = max([0, *(-int(number.as_tuple().exponent) for number in rounded)])
-    return [x if isinstance(x, str) else "" if x is None else f"{x:,.{decimals}f}" for x in values]
+    return [
+        f"{x:.{decimals}f}" if isinstance(x, (int, float)) else "" if x is None else str(x)
+        for x in values
+    ]
 
 
 def _rows(columns: dict[str, list[str]]) -> list[list[str]]:

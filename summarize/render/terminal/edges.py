@@ -10,6 +10,7 @@ from summarize.view.tree_item import TreeItem
 
 
 def render(view: View, page: Page) -> str:
+    view = view.with_all_layers()
     names, sources = row_names(view), source_names(view)
     lines = []
     for index in view.vertices:

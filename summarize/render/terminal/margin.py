@@ -13,6 +13,7 @@ from summarize.render.terminal.gutter import draw_lanes
 from summarize.view import View
 from summarize.view.layout.lanes import LaneRow
 from summarize.view.tags import NEVER_RAN
+from summarize.view.tree_item import TreeItem
 
 
 class Name(NamedTuple):
@@ -32,6 +33,10 @@ _WITH_EXAMPLES = ("ops", "rest")
 
 def width_of(spans: Iterable[Span]) -> int:
     return cell_width("".join([text for text, _ in spans]))
+
+
+def _first_and_count(chain: TreeItem) -> str:
+    return f"{chain.children[0].type or chain.children[0].label} › {len(chain.children) - 1} more"
 
 
 class Margin:
@@ -79,8 +84,7 @@ class Margin:
         while item.kind in _WITH_EXAMPLES and width_of(name) > room and "," in name.type[0]:
             name = name._replace(type=(name.type[0].rpartition(",")[0], name.type[1]))
         if item.kind == "chain" and width_of(name) > room and "›" in item.type:
-            brief = f" {item.children[0].type} › {len(item.children) - 1} more"
-            name = name._replace(type=(self._page.text(brief), name.type[1]))
+            name = self._name(at, type_text=_first_and_count(item))
         bare = name._replace(type=_NOTHING)
         if width_of(name) <= room:
             return [self._line(at, list(name))], 0
@@ -95,7 +99,8 @@ class Margin:
         lines = [self._line(at, first), *(self._line(at, line, below=True) for line in rest)]
         return [*lines, self._line(at, [], below=True)], len(lines)
 
-    def _name(self, at: int, settings: str = "", *, with_type: bool = True) -> Name:
+    def _name(self, at: int, settings: str = "", type_text: str | None = None) -> Name:
+        """The row's name with these settings, and with `type_text` in place of its own type."""
         row, text = self._view.rows[at], self._page.text
         item, colour = row.item, COLOURS[family(row.item)].terminal
         inactive = item.kind in ("rest", "more") or NEVER_RAN in item.tags
@@ -107,11 +112,11 @@ class Margin:
         else:
             style = "bold" if row.is_open else ""
         type_style = "dim" if is_op or item.kind == "rest" else colour
-        label, kind = item.label, item.type
+        label, kind = item.label, item.type if type_text is None else type_text
         if self.shortener:
             label, kind = names.short_label(item), self.shortener.shorten(kind)
         if settings:
-            label, kind = names.with_settings(label, kind if with_type else "", settings)
+            label, kind = names.with_settings(label, kind, settings)
         reads, tags = self._reads.get(at), names.tags_text(row)
         return Name(
             (text(self._guide(at)), "dim"),
@@ -127,9 +132,12 @@ class Margin:
         row = self._view.rows[at]
         yield self._with_settings[at]
         if settings := defining_settings(row):
-            yield self._name(at, defining_settings(row, brief=True))
-            if names.is_descriptive(row.item) and "›" not in row.item.type:
-                yield self._name(at, settings, with_type=False)
+            brief = defining_settings(row, brief=True)
+            yield self._name(at, brief)
+            if row.item.kind == "chain" and "›" in row.item.type:
+                yield self._name(at, brief, _first_and_count(row.item))
+            elif names.is_descriptive(row.item):
+                yield self._name(at, settings, "")
 
     def _guide(self, at: int) -> str:
         row, gap = self._view.rows[at], "" if self._tight else " "
