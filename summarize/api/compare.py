@@ -13,6 +13,7 @@ from summarize.api.several import summaries_of
 from summarize.api.summary import InputSize
 from summarize.api.targets import Model
 from summarize.records.units import listing
+from summarize.records.view_options import column_names
 from summarize.render.documents.spreadsheet import plain_shapes
 from summarize.render.reports.comparison import COLUMNS, Comparison, Entry, Value
 
@@ -52,10 +53,8 @@ def compare(
 
 def _titles(columns: Iterable[str] | str, own: Collection[str]) -> tuple[str, ...]:
     """The titles of the columns with these names. `own` are the titles of the user's columns."""
-    if not isinstance(columns, Iterable):
-        raise TypeError(f"columns must be a list such as ['params', 'flops'], not {columns!r}")
     known = COLUMNS | {"model": "Model"} | {title.lower(): title for title in own}
-    names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else columns
+    names = column_names(columns, ["params", "flops"])
     try:
         return tuple(known[str(name).lower()] for name in names)
     except KeyError as error:
@@ -108,5 +107,5 @@ def _entry(name: str, s: Summary) -> Entry:
         graph.note_texts,
         {True: "train", False: "eval", None: None}[graph.modules[0].training],
         graph.timing,
-        any(node.uncounted for node in graph.nodes),
+        graph.has_uncounted_work,
     )

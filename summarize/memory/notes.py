@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from summarize.memory.settings import Training
 from summarize.records.cards import CONTEXT_BYTES, MARGIN
 from summarize.records.memory import Footprint
-from summarize.records.units import bytes_text
+from summarize.records.units import bytes_text, listing
 
 _NOTABLE_GROWTH = 1024  # a list of losses grows by less
 _MOST_NAMES = 3
@@ -31,9 +31,8 @@ def notes_on(footprint: Footprint, training: Training) -> Iterator[str]:
     if training.shard == "fsdp" and training.on_cuda:
         yield "This follows fully_shard. FullyShardedDataParallel can reserve much more."
     if paths := footprint.unreached:
-        more = f" and {len(paths) - _MOST_NAMES} more" if len(paths) > _MOST_NAMES else ""
         yield (
-            f"The step never reaches {', '.join(paths[:_MOST_NAMES])}{more}. Those weights are "
+            f"The step never reaches {listing(paths, _MOST_NAMES, quote='')}. Those weights are "
             "trainable, but no gradient or optimizer state is counted for them."
         )
     if footprint.growth_bytes >= _NOTABLE_GROWTH:

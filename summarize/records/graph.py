@@ -307,7 +307,12 @@ class Graph:
     @property
     def macs_exact(self) -> bool:
         """Whether the MACs are known, and neither a lower bound nor an estimate."""
-        return self.measured and not self.guessed and not any(n.uncounted for n in self.nodes)
+        return self.measured and not self.guessed and not self.has_uncounted_work
+
+    @property
+    def has_uncounted_work(self) -> bool:
+        """Whether some work has no formula, so that the MACs are a lower bound."""
+        return any(node.uncounted for node in self.nodes)
 
     @property
     def active_params(self) -> int | None:

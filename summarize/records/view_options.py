@@ -42,13 +42,19 @@ class ViewOptions:
             object.__setattr__(self, "columns", _columns(self.columns))
 
 
-def _columns(given: object) -> tuple[str, ...]:
+def column_names(given: object, example: list[str]) -> Iterable[str]:
+    """The names in a list, or in a text with commas between them."""
     if isinstance(given, str):
-        given = [name.strip() for name in given.split(",")]
+        return [name.strip() for name in given.split(",")]
     if not isinstance(given, Iterable):
-        raise TypeError(f"columns must be a list such as ['output', 'params'], not {given!r}")
+        raise TypeError(f"columns must be a list such as {example}, not {given!r}")
+    return given
+
+
+def _columns(given: object) -> tuple[str, ...]:
+    asked = column_names(given, ["output", "params"])
     # Views that were saved with 0.1 call the column of activations "memory".
-    names = tuple(dict.fromkeys("activations" if name == "memory" else name for name in given))
+    names = tuple(dict.fromkeys("activations" if name == "memory" else name for name in asked))
     for name in names:
         if name not in COLUMNS:
             raise ValueError(f"unknown column {name!r}; choose from {', '.join(COLUMNS)}")

@@ -75,7 +75,7 @@ def totals(view: View) -> list[tuple[str, str]]:
     activations = bytes_text(sum(node.activation_bytes for node in graph.nodes))
     if graph.measured:
         macs = sum(node.macs for node in graph.nodes)
-        bound = "≥" if any(node.uncounted for node in graph.nodes) else about
+        bound = "≥" if graph.has_uncounted_work else about
         lines.append(
             ("Compute", f"{bound}{macs:,} MACs ({bound}{count_text(2 * macs, ' ')} FLOPs)")
         )

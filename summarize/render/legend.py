@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 
 from summarize.records.units import listing
 from summarize.render.cells import MOST_SHAPES
-from summarize.render.names import source_label
+from summarize.render.names import source_label, tagged_name
 from summarize.render.page import Line, Page, cell_width
 from summarize.render.settings import defining_settings
 from summarize.view import View
@@ -34,8 +35,10 @@ def legend(view: View, page: Page, drawn: str, *more: str) -> list[str]:
     return entries
 
 
-def legend_text(view: View, page: Page, drawn: str) -> str:
-    return _SEPARATOR.join(legend(view, page, drawn))
+def legend_text(view: View, cells: Iterable[str]) -> str:
+    """The legend of a document's table, which has each row's whole name and these cells."""
+    drawn = " ".join([*map(tagged_name, view.rows), *cells, ""])
+    return _SEPARATOR.join(legend(view, Page(width=0), drawn))  # it is not wrapped here
 
 
 def legend_lines(entries: list[str], page: Page, indent: int) -> list[Line]:

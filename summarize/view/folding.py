@@ -8,6 +8,7 @@ from itertools import repeat, takewhile
 from operator import attrgetter
 
 from summarize.records.totals import joint_norm
+from summarize.records.units import listing
 from summarize.view.dataflow import Dataflow
 from summarize.view.similarity import ValueSimilarity
 from summarize.view.tags import DEAD, IN_PARALLEL, WEIGHT_ALARMS
@@ -149,7 +150,7 @@ def _types_text(members: list[TreeItem]) -> str:
     types = list(dict.fromkeys(member.type or member.label for member in members))
     if len(types) == 1:
         return f"({len(members)} {types[0]})"
-    return ", ".join(types[:3]) + (f" and {len(types) - 3} more" if len(types) > 3 else "")
+    return listing(types, 3, quote="")
 
 
 def _passes_through(item: TreeItem) -> bool:

@@ -69,12 +69,11 @@ def render(view: View, page: Page) -> str:
     for layer, *texts in zip(layers, *columns):
         figures = [side + _escape(text) if text else "" for side, text in zip(sides, texts)]
         rows.append([_LEFT + layer, *figures])
-    drawn = " ".join([*map(names.tagged_name, view.rows), *chain.from_iterable(columns)])
     facts = captions.total_lines(view)
-    if marks := legend.legend_text(view, Page(page.width), drawn):
+    if marks := legend.legend_text(view, chain.from_iterable(columns)):
         facts.append(f"{legend.LABEL}: {marks}")
     facts += [*alarms(view.graph), *view.graph.note_texts]
-    ending = [r"\midrule", *_across(facts, len(shown) + 1, r"\linewidth"), r"\bottomrule"]
+    ending = [r"\midrule", *_across(facts, len(shown) + 1), r"\bottomrule"]
     is_long = len(view.rows) + len(facts) > _ROWS_ON_A_PAGE
     return _table(f"{page.text(captions.title(view))}. ", layout, rows, ending, is_long=is_long)
 
@@ -131,9 +130,10 @@ def _table(
     return "\n".join([*lines, *body, *ending, rf"\end{{{kind}}}}}"])
 
 
-def _across(texts: list[str], columns: int, width: str) -> list[str]:
+def _across(texts: list[str], columns: int) -> list[str]:
     """A line for each text that spans all the columns."""
-    cell = rf"\multicolumn{{{columns}}}{{{_paragraph(width)}}}"
+    layout = _paragraph(r"\linewidth")
+    cell = rf"\multicolumn{{{columns}}}{{{layout}}}"
     return [rf"{cell}{{{_LEFT}{_escape(text)}}} \tabularnewline" for text in texts]
 
 

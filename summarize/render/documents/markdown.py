@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from html import unescape
 
 from summarize.render import captions, cells, legend
 from summarize.render.alarms import alarms
@@ -22,16 +21,17 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 def render(view: View, page: Page, *, graph: bool = False, source: bool = False) -> str:
     layers = [_layer(row, page) for row in view.rows]
-    rows, is_number = cells.document_table(view, layers, lambda text: escape(text, page))
-    drawn = pipe_table(rows, is_number)
     facts = captions.totals(view)
-    if marks := legend.legend_text(view, page, unescape(drawn).replace("\\", "")):
+    texts = (
+        text for name in cells.document_columns(view) for text in cells.column_cells(view, name)
+    )
+    if marks := legend.legend_text(view, texts):
         facts.append((legend.LABEL, marks))
     facts += [("Note", note) for note in view.graph.note_texts]
     blocks = [
         heading(view.graph.modules[0].type, captions.title_details(view), page),
         *(f"> {escape(alarm, page)}" for alarm in alarms(view.graph)),
-        drawn,
+        pipe_table(*cells.document_table(view, layers, lambda text: escape(text, page))),
         fact_list(facts, page),
     ]
     if graph:

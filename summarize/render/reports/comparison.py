@@ -129,10 +129,9 @@ class Comparison(Report):
 
     def _latex(self, page: Page) -> str:
         columns = self._fitted(latex.fits_the_text)
-        notes = self._notes(columns)
-        signs = [note for note in notes if note in _MEANINGS.values()]
-        for_the_author = [note for note in notes if note not in signs]
-        return latex.plain_table(_rows(columns), _left(columns), signs, for_the_author)
+        return latex.plain_table(
+            _rows(columns), _left(columns), _meanings(columns), self._remarks(columns)
+        )
 
     def _csv(self, page: Page) -> str:
         return spreadsheet.csv_text(self._records(), page)
@@ -176,10 +175,12 @@ class Comparison(Report):
         ]
 
     def _notes(self, columns: dict[str, list[str]]) -> list[str]:
-        figures = "".join(cell for title in COLUMNS.values() for cell in columns.get(title, ()))
-        signs = [meaning for sign, meaning in _MEANINGS.items() if sign in figures]
+        return [*_meanings(columns), *self._remarks(columns)]
+
+    def _remarks(self, columns: dict[str, list[str]]) -> list[str]:
+        """The notes for whoever makes the table, which its readers do not need."""
         own = attributed(list(zip(self._labels(), (entry.notes for entry in self._entries))))
-        return [*signs, *self._modes(), *(self._as_fast() if "Time" in columns else ()), *own]
+        return [*self._modes(), *(self._as_fast() if "Time" in columns else ()), *own]
 
     def _modes(self) -> Iterator[str]:
         by_mode = defaultdict(list)
@@ -199,6 +200,12 @@ class Comparison(Report):
         for (faster, first), (slower, second) in pairwise(ranked):
             if slower.seconds - faster.seconds <= (faster.spread or 0) + (slower.spread or 0):
                 yield f"{first} and {second} are as fast as each other, within the spread."
+
+
+def _meanings(columns: dict[str, list[str]]) -> list[str]:
+    """What each sign among our own figures means."""
+    figures = "".join(cell for title in COLUMNS.values() for cell in columns.get(title, ()))
+    return [meaning for sign, meaning in _MEANINGS.items() if sign in figures]
 
 
 def _texts(values: Sequence[Value]) -> list[str]:

@@ -83,6 +83,7 @@ def fit(view: View, page: Page, lanes: list[LaneRow]) -> Fit:
         texts = cells.column_cells(view, name, detailed=detailed, rounded=rounded)
         return [cells.column_title(view, name), *map(page.text, texts)]
 
+    @cache
     def column(name: str, compaction: Compaction, detailed: bool = False) -> Column:
         texts = texts_of(name, compaction.rounded and name == "params", detailed)
         width = max(map(cell_width, set(texts[1:])), default=0)
