@@ -154,3 +154,9 @@ def test_the_activations_add_up_to_the_total_of_that_name():
 def test_a_backward_graph_calls_its_bytes_saved():
     text = summarize.autograd_graph(torch.ones(4, requires_grad=True).exp().sum()).render(width=80)
     assert (text.count("Saved"), "Activations" in text) == (2, False)
+
+
+def test_the_explorer_of_a_backward_graph_calls_its_bytes_saved():
+    page = summarize.autograd_graph(torch.ones(4, requires_grad=True).exp().sum()).render("html")
+    data = re.search(r"data-model='(.*?)'", page)[1]
+    assert ('"Saved":"16 B"' in data, "activations" in data.lower()) == (True, False)

@@ -57,7 +57,7 @@ def page_data(view: View, page: Page, *, source: bool) -> dict[str, object]:
     whole = view.fully_open()
     ranks = lay_out_layers(whole, whole.edges).ranks
     names = row_names(whole)
-    rows = [_row(row, name, row.item in view.opened, page) for row, name in zip(whole.rows, names)]
+    rows = [_row(view, row, name, page) for row, name in zip(whole.rows, names)]
     texts = {
         name: cells.column_cells(whole, name, detailed=False, rounded=True) for name in _COLUMNS
     }
@@ -83,7 +83,7 @@ def page_data(view: View, page: Page, *, source: bool) -> dict[str, object]:
             [page.text(alarm_text(each)), page.text((*each.nodes, *each.weights, each.module)[0])]
             for each in findings_in(graph, source=source)
         ],
-        "columns": [_column(name) for name in _COLUMNS],
+        "columns": [_column(view, name) for name in _COLUMNS],
         "byNeed": [_COLUMNS.index(name) for name in by_need if any(texts[name])],
         "measures": [_measure(at, whole) for at in range(len(_MEASURES))],
         "notes": [page.text(note) for note in graph.note_texts],
@@ -102,11 +102,10 @@ def page_data(view: View, page: Page, *, source: bool) -> dict[str, object]:
     }
 
 
-def _column(name: str) -> dict[str, object]:
-    column = cells.COLUMNS[name]
+def _column(view: View, name: str) -> dict[str, object]:
     return {
-        "title": column.title,
-        "isNumber": column.is_number,
+        "title": cells.column_title(view, name),
+        "isNumber": cells.COLUMNS[name].is_number,
         "place": _LEFT_TO_RIGHT.index(name),
     }
 
@@ -118,6 +117,8 @@ def _amounts(item: TreeItem) -> tuple[int, int, int, int]:
 def _measure(at: int, view: View) -> dict[str, object]:
     """One colour scale for all rows. It ends at the largest row that is not nearly the model."""
     name, unit, text = _MEASURES[at]
+    if name == "activations" and view.graph.origin == "autograd":
+        name = unit = "saved"
     total = _amounts(view.root)[at]
     amounts = [_amounts(row.item)[at] * row.copies for row in view.rows]
     most = max((amount for amount in amounts if 0.1 * total < amount < 0.9 * total), default=total)
@@ -152,7 +153,7 @@ def _factored(names: list[str], page: Page) -> tuple[str, list[str], str]:
     return start, [name[len(start) : len(name) - len(end)] for name in names], end
 
 
-def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
+def _row(view: View, row: Row, name: str, page: Page) -> dict[str, Any]:
     """The script's record of one row. Empty fields are left out, to keep the page small."""
     item, stats = row.item, row.item.stats
     pictures = {
@@ -178,13 +179,13 @@ def _row(row: Row, name: str, starts_open: bool, page: Page) -> dict[str, Any]:
         "family": family(item),
         "isMerged": not (item.node or item.kind in _NAMED or item.kind == "parameter"),
         "repeat": item.repeat if item.repeat > 1 else 0,
-        "open": starts_open,
+        "open": item in view.opened,
         "alarm": str(item.alarm or ""),
         "holdsAlarm": item.holds_alarm,
         "marks": page.text(", ".join(map(str, row.tags))),
         "shape": shapes_text(item.outputs),
         "amounts": _amounts(item),
-        "facts": {label: page.text(text) for label, text in facts_of(row).items() if text},
+        "facts": {label: page.text(text) for label, text in facts_of(view, row).items() if text},
         "histogram": stats.histogram if stats and stats.min != stats.max else (),
         "pictures": {label: asdict(picture) for label, picture in pictures.items() if picture},
     }

@@ -5,11 +5,12 @@ from __future__ import annotations
 from summarize.records.units import seconds_text, shape_text, shapes_text, share_text
 from summarize.render import cells
 from summarize.render.explorer.op_settings import named_settings
+from summarize.view import View
 from summarize.view.rows import Row
 from summarize.view.tree_item import TreeItem
 
 
-def facts_of(row: Row) -> dict[str, str]:
+def facts_of(view: View, row: Row) -> dict[str, str]:
     item = row.item
     weights = [f"{w.name.rpartition('.')[2]} {shape_text(w.shape)}" for w in item.weights[:8]]
     has_exact_macs = item.exact and not item.guessed
@@ -24,7 +25,7 @@ def facts_of(row: Row) -> dict[str, str]:
         "Trainable": f"{item.trainable:,}" if item.trainable != item.params else "",
         "Holds": ", ".join(weights),
         "MACs": cells.exact_text(item.macs) if has_exact_macs else cells.macs_text(item),
-        "Activations": cells.memory_text(item),
+        cells.column_title(view, "activations"): cells.memory_text(item),
         "Time": seconds_text(seconds) if (seconds := item.measured.seconds) else "",
         "Backward": seconds_text(seconds) if (seconds := item.measured.backward_seconds) else "",
     }
